@@ -1,0 +1,1 @@
+"""Multilayer perceptrons as NumPyro models."""

@@ -1,0 +1,106 @@
+"""Checks and memory layout for the features and labels that an MLP is given."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+# Whole SIMD vectors of rows leave no scalar tail in any loop.
+_ROW_MULTIPLE = 16
+
+
+class PackedRows(NamedTuple):
+    """Features laid out for speed, once, so that no step of a sampler has to do it."""
+
+    columns: Any  # (features, padded rows)
+    is_real: Any  # False on the padding
+
+
+def pack(x: np.ndarray, y: np.ndarray) -> tuple[PackedRows, np.ndarray]:
+    """Transpose checked features, and pad them and the labels with copies of the last row."""
+    index = np.arange(len(x) + -len(x) % _ROW_MULTIPLE)
+    source = np.minimum(index, len(x) - 1)
+    return PackedRows(np.ascontiguousarray(x[source].T), index < len(x)), y[source]
+
+
+def check_features(x: Any, width: int) -> Any:
+    """Return `x` as floats shaped (rows, width). Only the shape of a traced array is checked."""
+    values = _numbers("x", x, "Encode its columns as numbers, or use BNNClassifier, which does.")
+    if values.ndim > 0 and len(values) == 0:
+        raise ValueError("x has no rows. Pass at least one.")
+    if values.ndim != 2:
+        raise ValueError(
+            f"x must be shaped (rows, {width}), got {values.shape}. "
+            "Use x.reshape(1, -1) for one row, or x.reshape(-1, 1) for one feature."
+        )
+    if values.shape[1] != width:
+        raise ValueError(
+            f"x has {values.shape[1]} columns, but the network takes {width}. "
+            f"Pass those {width} columns, or start layers with {values.shape[1]}."
+        )
+    with np.errstate(over="ignore"):
+        floats = values.astype(jnp.result_type(float), copy=False)
+    if isinstance(floats, np.ndarray) and not np.isfinite(floats).all():
+        row, column = np.argwhere(~np.isfinite(floats))[0]
+        name = f" ({x.columns[column]!r})" if hasattr(x, "columns") else ""
+        raise ValueError(
+            f"x has {values[row, column]} at row {row}, column {column}{name}. Features must be "
+            f"finite in {floats.dtype} (no NaN or infinity): drop, impute or rescale such values."
+        )
+    return floats
+
+
+def check_labels(y: Any, rows: int, classes: int) -> Any:
+    """Return `y` as one integer in 0..classes-1 per row."""
+    encode = "Encode them with np.unique(y, return_inverse=True)[1], or use BNNClassifier."
+    labels = _numbers("y", y, encode)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(
+            f"y must hold one label per row, got shape {labels.shape}. "
+            "For one-hot labels use y.argmax(axis=1)."
+        )
+    if len(labels) != rows:
+        raise ValueError(
+            f"x has {rows} rows but y has {len(labels)} labels. Pass one label for each row."
+        )
+    if not isinstance(labels, np.ndarray):
+        return labels.astype(int) if labels.dtype == bool else labels
+    labels = labels.astype(float)
+    broken = np.flatnonzero(~np.isfinite(labels) | (labels != np.round(labels)))
+    if broken.size:
+        raise ValueError(
+            f"y has {labels[broken[0]]} at row {broken[0]}. Labels must be whole numbers "
+            f"0..{classes - 1}, not fractional or NaN: correct or drop such rows."
+        )
+    low, high = int(labels.min()), int(labels.max())
+    if low < 0 or high >= classes:
+        remedy = (
+            "They seem to count from 1: pass y - 1."
+            if low >= 1 and high == classes
+            else f"{encode} The last layer needs one output per class."
+        )
+        raise ValueError(
+            f"y has labels from {low} to {high}, but this network's are 0..{classes - 1}. {remedy}"
+        )
+    return labels.astype(np.int32)
+
+
+def _numbers(name: str, values: Any, remedy: str) -> Any:
+    if isinstance(values, jax.core.Tracer):
+        return values
+    if sparse.issparse(values):
+        raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+    if np.ma.is_masked(values):
+        values = values.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(values)
+        array = array.astype(float) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a full array of numbers ({error}). {remedy}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}. {remedy}")
+    return array

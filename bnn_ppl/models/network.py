@@ -1,0 +1,65 @@
+"""The forward pass, with rows on the last axis so that the CPU vectorizes over them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Activation = str | Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "identity": lambda g: g,
+}
+
+# Past this size a matrix product is faster than fused loops, and compiles in constant time.
+_NARROW_SIDE = 8
+_NARROW_WEIGHTS = 32
+
+
+def forward(
+    layers: Sequence[tuple[Array, Array]], activations: Sequence[Activation], columns: Array
+) -> Array:
+    """Map features shaped (inputs, rows) to logits shaped (outputs, rows)."""
+    h = columns
+    for (weight, bias), activation in zip(layers[:-1], activations, strict=True):
+        function = ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        h = function(_affine(weight, bias, h))
+    return _affine(*layers[-1], h)
+
+
+def _affine(weight: Array, bias: Array, h: Array) -> Array:
+    if max(weight.shape) <= _NARROW_SIDE and weight.size <= _NARROW_WEIGHTS:
+        return _narrow_affine(weight, bias, h)
+    # By default a GPU rounds the factors to 10 bits, which would blur the accept step.
+    return jnp.matmul(weight, h, precision="highest") + bias[:, None]
+
+
+@jax.custom_jvp
+def _narrow_affine(weight: Array, bias: Array, h: Array) -> Array:
+    # A sum of scaled rows fuses with the activation into one loop.
+    return sum((weight[:, k, None] * h[k] for k in range(h.shape[0])), start=bias[:, None])
+
+
+@_narrow_affine.defjvp
+def _narrow_affine_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Written for its transpose, the backward pass: that is again a sum of scaled rows for h,
+    # and a matrix-vector product for the weights, which XLA runs faster than a reduction.
+    weight, bias, h = primals
+    d_weight, d_bias, d_h = tangents
+    rows = h.shape[1]
+    from_weights = (_repeat(d_weight, rows) * h[None]).sum(1) + _repeat(d_bias, rows)
+    from_inputs = jnp.stack([(unit[:, None] * d_h).sum(0) for unit in weight])
+    return _narrow_affine(weight, bias, h), from_weights + from_inputs
+
+
+def _repeat(values: Array, times: int) -> Array:
+    ones = jnp.ones(times, values.dtype)
+    outer = lax.dot_general(values.ravel(), ones, (((), ()), ((), ())), precision="highest")
+    return outer.reshape(*values.shape, times)
