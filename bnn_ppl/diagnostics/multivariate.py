@@ -1,0 +1,59 @@
+"""Multivariate ESS and PSRF, on (chain, draw, dim) arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from bnn_ppl.diagnostics.initial_sequence import (
+    DegenerateChainError,
+    initial_sequence,
+    require_room,
+    whiten,
+)
+
+
+class Covariances(NamedTuple):
+    """Each chain's covariance estimate, and its log determinant over the sample covariance's."""
+
+    matrices: np.ndarray
+    log_inflation: np.ndarray
+
+
+def covariances(draws: np.ndarray, kind: str = "minse", adjust: bool = False) -> Covariances:
+    """Estimate each chain's MINSE, or its sample covariance if `kind` is "empirical"."""
+    chains, size, dim = draws.shape
+    require_room(size, dim, chains)
+    result = Covariances(np.empty((chains, dim, dim)), np.empty(chains))
+    for index, chain in enumerate(draws):
+        label = f"draws: chain {index}"
+        white = whiten(chain, label)
+        estimate = initial_sequence(white, label, adjust) if kind == "minse" else np.eye(dim)
+        matrix = white.factor @ estimate @ white.factor.T
+        result.matrices[index] = (matrix + matrix.T) / 2
+        result.log_inflation[index] = np.linalg.slogdet(estimate).logabsdet
+    return result
+
+
+def effective_size(draws: np.ndarray, estimate: Covariances) -> np.ndarray:
+    """Compute ``n * (det(E) / det(C)) ** (1 / p)`` for each chain."""
+    _, size, dim = draws.shape
+    return size * np.exp(-estimate.log_inflation / dim)
+
+
+def scale_reduction(draws: np.ndarray, estimate: Covariances) -> float:
+    """Compute ``(n - 1) / n + (m + 1) / m * largest eigenvalue of inv(W) B``."""
+    chains, size, _ = draws.shape
+    within = estimate.matrices.mean(axis=0)
+    scale = np.sqrt(np.abs(np.diag(within)))
+    try:
+        factor = np.linalg.cholesky(within / np.outer(scale, scale))
+    except np.linalg.LinAlgError:
+        raise DegenerateChainError(
+            "draws: the chains are too short for their mean MINSE to be positive definite. "
+            "Sample longer, or pass covariance='empirical'."
+        ) from None
+    means = draws.mean(axis=1, dtype=np.float64)
+    offsets = linalg.solve_triangular(factor, ((means - means.mean(axis=0)) / scale).T, lower=True)
+    largest = np.linalg.norm(offsets, ord=2) ** 2 / (chains - 1)
+    return float((size - 1) / size + (chains + 1) / chains * largest)

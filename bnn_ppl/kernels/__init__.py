@@ -1,0 +1,1 @@
+"""Samplers, as NumPyro ``MCMCKernel`` subclasses."""

@@ -1,0 +1,130 @@
+"""The paper's population sampler."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, random
+from numpyro.infer import init_to_sample
+
+from bnn_ppl._checks import one_of
+from bnn_ppl.kernels.ladder import check_ladder
+from bnn_ppl.kernels.metropolis import WalkKernel
+from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
+from bnn_ppl.kernels.swaps import draw_partners, sweep
+from bnn_ppl.kernels.target import Point, Target
+from bnn_ppl.kernels.tuning import Tuning
+
+
+class PowerPosteriorState(NamedTuple):
+    """The state of `PowerPosterior`."""
+
+    i: Array
+    num_warmup: Array
+    rng_key: Array
+    z: dict[str, Array]
+    potential_energy: Array
+    total_log_likelihood: Array
+    accept_prob: Array
+    points: Point
+    adapt_state: Tuning | None
+    ladder: Array
+    rung_accept_prob: Array
+    rung_log_likelihood: Array
+    rung_swap_prob: Array
+
+
+class PowerPosterior(WalkKernel):
+    """Power-posterior sampling (Friel and Pettitt 2008), as in Papamarkou et al. (2022).
+
+    Every member takes a random-walk step. Then each member ``i`` in turn proposes a swap with
+    a member ``j``, drawn in proportion to ``exp(-|i - j| / 2)``. The last member is the output.
+
+    Parameters
+    ----------
+    model : callable
+        A NumPyro model whose latent sites are continuous.
+    temperatures : sequence of float
+        The members' powers, in ascending order and ending at 1. They may repeat.
+    proposal_scale : float or array, optional
+        As for `RandomWalkMetropolis`. With None, every member adapts its own.
+    temper : {"posterior", "likelihood"}
+        What is raised to the power. "likelihood" may start at 0, and then gives the evidence.
+    shared_start : bool
+        Start all members of a chain at one point, as the paper does, or each at its own.
+        ``init_params`` always starts them together.
+    init_strategy : callable
+        One of NumPyro's init strategies. The default starts from a prior draw.
+    """
+
+    _stats = (
+        *WalkKernel._stats,
+        "ladder",
+        "rung_accept_prob",
+        "rung_log_likelihood",
+        "rung_swap_prob",
+    )
+
+    def __init__(
+        self,
+        model: Callable,
+        temperatures: Sequence[float],
+        proposal_scale: Any = None,
+        temper: str = "posterior",
+        *,
+        shared_start: bool = True,
+        init_strategy: Callable = init_to_sample,
+    ) -> None:
+        super().__init__(model, proposal_scale, init_strategy)
+        one_of("temper", temper, ("posterior", "likelihood"))
+        one_of("shared_start", shared_start, (False, True))
+        self._temperatures = check_ladder(temperatures, temper)
+        self._temper = temper
+        self._shared_start = bool(shared_start)
+
+    def _start(
+        self, target: Target, key: Array, init_key: Array, num_warmup: Array, position: Array | None
+    ) -> PowerPosteriorState:
+        size = len(self._temperatures)
+        if self._temperatures[0] == 0:
+            target.require_proper_prior("PowerPosterior with a temperature of 0")
+        if self._shared_start:
+            points = replicate(self._first_point(target, init_key, position), size)
+        else:
+            keys = random.split(init_key, size)
+            points = each_member(lambda own: self._first_point(target, own, position), keys)
+        return PowerPosteriorState(
+            i=jnp.zeros((), int),
+            num_warmup=num_warmup,
+            rng_key=key,
+            adapt_state=replicate(self._first_tuning(target), size),
+            ladder=jnp.asarray(self._temperatures, float),
+            rung_swap_prob=jnp.zeros(size),
+            **population_fields(target, points, jnp.zeros(size)),
+        )
+
+    def _noise(self, target: Target, key: Array) -> Any:
+        walk_key, partner_key, swap_key = random.split(key, 3)
+        size = len(self._temperatures)
+        swap_noise = (*draw_partners(partner_key, size), random.uniform(swap_key, (size,)))
+        return self._walk_noise(target, walk_key, size), swap_noise
+
+    def _step(self, target: Target, state: PowerPosteriorState, noise: Any) -> PowerPosteriorState:
+        walk_noise, swap_noise = noise
+        whole = self._temper == "posterior"
+
+        def move(power: Array, *member: Any) -> Any:
+            def log_density(point: Point) -> Array:
+                return power * point.log_density() if whole else point.log_density(power)
+
+            return self._walk(target, log_density, state, *member)
+
+        moved, tuning = each_member(move, state.ladder, state.points, state.adapt_state, walk_noise)
+        tempered = moved.point.log_density() if whole else moved.point.log_likelihood
+        order, swap_prob = sweep(state.ladder, tempered, *swap_noise)
+        return state._replace(
+            i=state.i + 1,
+            adapt_state=tuning,
+            rung_swap_prob=swap_prob,
+            **population_fields(target, members(moved.point, order), moved.accept_prob),
+        )

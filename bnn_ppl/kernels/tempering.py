@@ -1,0 +1,241 @@
+"""Non-reversible parallel tempering, with a ladder and explorers that tune themselves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax, random
+from numpyro.infer import init_to_sample
+
+from bnn_ppl._checks import number_between, one_of, whole_number
+from bnn_ppl.kernels.base import Kernel
+from bnn_ppl.kernels.ladder import equalize, first_ladder, interpolate, respace
+from bnn_ppl.kernels.moves import Outcome, choose, hamiltonian, random_walk
+from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
+from bnn_ppl.kernels.swaps import even_odd, track_trips
+from bnn_ppl.kernels.target import Point, Target
+from bnn_ppl.kernels.tuning import (
+    Tuning,
+    close_round,
+    ends_round,
+    observe,
+    start_walk,
+    walk_acceptance,
+)
+from bnn_ppl.models.mlp import MLP
+from bnn_ppl.models.symmetry import num_noise, symmetry_move
+
+# A trajectory's length in standard deviations: about a quarter of a Gaussian's period.
+_TRAJECTORY = 1.6
+# A fixed length can resonate, and no one step suits every mode: each is scaled by a random factor.
+_JITTER = (0.4, 1.6)
+# An undefined likelihood is a zero one, as it is to the explorers.
+_UNDEFINED: dict[str, Any] = dict.fromkeys(("nan", "posinf", "neginf"), -float("inf"))
+
+
+class TemperingState(NamedTuple):
+    """The state of `ParallelTempering`."""
+
+    i: Array
+    num_warmup: Array
+    rng_key: Array
+    z: dict[str, Array]
+    potential_energy: Array
+    total_log_likelihood: Array
+    accept_prob: Array
+    diverging: Array
+    num_steps: Array
+    points: Point
+    adapt_state: Tuning
+    ladder: Array
+    rung_accept_prob: Array
+    rung_log_likelihood: Array
+    pair_swap_prob: Array
+    communication_barrier: Array
+    round_trips: Array
+    heading: Array
+    round_rejections: Array
+
+
+class _Noise(NamedTuple):
+    prior_draw: Array
+    normal: Array  # this and the rest have one row per rung
+    symmetry: Array
+    accept: Array
+    jitter: Array
+    swap: Array
+
+
+class ParallelTempering(Kernel):
+    """Non-reversible parallel tempering (Syed, Bouchard-Cote, Deligiannidis and Doucet 2022).
+
+    The rungs target ``prior * likelihood ** beta``, from fresh prior draws at 0 to the
+    posterior at 1. Even and odd neighbours swap by turns. Warm-up spaces the ladder so that all
+    pairs swap equally often, and tunes each rung's explorer; both are then frozen.
+
+    Parameters
+    ----------
+    model : callable
+        A NumPyro model with continuous latent sites and a proper prior. A ``factor`` counts as
+        part of the likelihood.
+    num_rungs : int
+        Rungs of the ladder, both ends included. About twice the communication barrier is best.
+    explorer : {"hmc", "random_walk"}
+        The move within a rung. The random walk needs no gradient.
+    max_num_steps : int
+        The most leapfrog steps in one trajectory.
+    target_accept_prob : float
+        The acceptance rate that HMC's step is tuned for.
+    symmetry_moves : bool
+        For an `MLP`, also move among the weights that give the same predictions.
+    init_strategy : callable
+        One of NumPyro's init strategies. The default starts from a prior draw.
+    """
+
+    _stats = (
+        *Kernel._stats,
+        "diverging",
+        "num_steps",
+        "ladder",
+        "rung_accept_prob",
+        "rung_log_likelihood",
+        "pair_swap_prob",
+        "communication_barrier",
+        "round_trips",
+    )
+
+    def __init__(
+        self,
+        model: Callable,
+        *,
+        num_rungs: int = 12,
+        explorer: str = "hmc",
+        max_num_steps: int = 16,
+        target_accept_prob: float = 0.7,
+        symmetry_moves: bool = True,
+        init_strategy: Callable = init_to_sample,
+    ) -> None:
+        super().__init__(model, init_strategy)
+        one_of("explorer", explorer, ("hmc", "random_walk"))
+        one_of("symmetry_moves", symmetry_moves, (False, True))
+        self._num_rungs = whole_number("num_rungs", num_rungs, minimum=2)
+        self._explorer = explorer
+        self._max_num_steps = whole_number("max_num_steps", max_num_steps)
+        self._target_accept_prob = number_between("target_accept_prob", target_accept_prob, 0, 1)
+        self._symmetry_moves = bool(symmetry_moves) and type(model) is MLP
+
+    def _start(
+        self, target: Target, key: Array, init_key: Array, num_warmup: Array, position: Array | None
+    ) -> TemperingState:
+        target.require_proper_prior("ParallelTempering")
+        size = self._num_rungs
+        keys = random.split(init_key, size)
+        points = each_member(lambda own: self._first_point(target, own, position), keys)
+        return TemperingState(
+            i=jnp.zeros((), int),
+            num_warmup=num_warmup,
+            rng_key=key,
+            diverging=jnp.array(False),
+            num_steps=jnp.zeros((), int),
+            adapt_state=replicate(start_walk(target.dim, dense=False), size),
+            ladder=first_ladder(size),
+            pair_swap_prob=jnp.zeros(size - 1),
+            communication_barrier=jnp.zeros(()),
+            round_trips=jnp.zeros((), int),
+            heading=jnp.zeros(size, int),
+            round_rejections=jnp.zeros(size - 1),
+            **population_fields(target, points, jnp.zeros(size)),
+        )
+
+    def _noise(self, target: Target, key: Array) -> Array:
+        return key  # an iteration costs far more than its random numbers: draw them as needed
+
+    def _step(self, target: Target, state: TemperingState, key: Array) -> TemperingState:
+        noise = self._draw(target, key)
+        moved, num_steps = self._explore(target, state, noise)
+        order, swap_prob = even_odd(
+            state.ladder, moved.point.log_likelihood, state.i, noise.swap[1:]
+        )
+        points = members(moved.point, order)
+        if self._symmetry_moves:
+            points = jax.vmap(partial(_mirror, target))(points, noise.symmetry)
+        heading, finished = track_trips(state.heading[order])
+        warming_up = state.i < state.num_warmup
+        state = state._replace(
+            diverging=moved.diverging[-1],
+            num_steps=num_steps.sum(),
+            pair_swap_prob=swap_prob,
+            communication_barrier=jnp.sum(1 - swap_prob),
+            round_trips=state.round_trips + (finished & ~warming_up),
+            heading=heading,
+            **population_fields(target, points, moved.accept_prob),
+        )
+        state = lax.cond(warming_up, self._adapt, lambda same: same, state)
+        return state._replace(i=state.i + 1)
+
+    def _draw(self, target: Target, key: Array) -> _Noise:
+        prior_key, normal_key, uniform_key = random.split(key, 3)
+        extra = num_noise(target.model) if self._symmetry_moves else 0
+        normal = random.normal(normal_key, (self._num_rungs, target.dim + extra))
+        uniform = random.uniform(uniform_key, (3, self._num_rungs))
+        return _Noise(target.draw(prior_key), *jnp.split(normal, [target.dim], axis=1), *uniform)
+
+    def _explore(
+        self, target: Target, state: TemperingState, noise: _Noise
+    ) -> tuple[Outcome, Array]:
+        """Move every rung within its own density; also count the steps of each explorer."""
+
+        def move(
+            beta: Array, point: Point, tuning: Tuning, normal: Array, accept: Array, jitter: Array
+        ) -> tuple[Outcome, Array]:
+            density = partial(Point.log_density, beta=beta)
+            step = tuning.scaled(_JITTER[0] + (_JITTER[1] - _JITTER[0]) * jitter)
+            if self._explorer == "random_walk":
+                return random_walk(target, density, point, step * normal, accept), jnp.array(1)
+            wanted = jnp.ceil(_TRAJECTORY * jnp.exp(-tuning.log_step))
+            count = jnp.clip(wanted, 1, self._max_num_steps).astype(int)
+            return hamiltonian(target, density, point, normal, accept, step, count), count
+
+        rungs = (state.ladder, state.points, state.adapt_state)
+        rungs += (noise.normal, noise.accept, noise.jitter)
+        warm, num_steps = each_member(move, *members(rungs, slice(1, None)))
+        # A draw can underflow onto the edge of its support, where it has no unconstrained value.
+        fresh = target.evaluate(noise.prior_draw)
+        hot = choose(jnp.isfinite(fresh.log_prior), fresh, members(state.points, 0))
+        hot = hot._replace(log_likelihood=jnp.nan_to_num(hot.log_likelihood, **_UNDEFINED))
+        first = Outcome(hot, jnp.ones(()), jnp.array(False))
+        return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, warm), num_steps
+
+    def _adapt(self, state: TemperingState) -> TemperingState:
+        wanted = self._target_accept_prob
+        if self._explorer == "random_walk":
+            wanted = walk_acceptance(state.points.position.shape[1])
+        excess = state.rung_accept_prob - wanted
+        state = state._replace(
+            adapt_state=jax.vmap(observe)(state.adapt_state, state.points.position, excess),
+            round_rejections=state.round_rejections + 1 - state.pair_swap_prob,
+        )
+        return lax.cond(ends_round(state.i, state.num_warmup), _retune, lambda same: same, state)
+
+
+def _retune(state: TemperingState) -> TemperingState:
+    """End a round: respace the ladder, and carry the explorers' tuning to the new rungs."""
+    length = state.adapt_state.moments[2][0]
+    rungs = equalize(state.round_rejections / length)
+    tuning = jax.vmap(close_round)(state.adapt_state)
+    explored = jnp.maximum(rungs, 1.0)  # the prior's rung has no explorer to learn from
+    return state._replace(
+        ladder=respace(state.ladder, rungs),
+        adapt_state=tuning._replace(
+            log_step=interpolate(tuning.log_step.at[0].set(0.0), explored),
+            shape=interpolate(tuning.shape.at[0].set(1.0), explored),
+        ),
+        round_rejections=jnp.zeros_like(state.round_rejections),
+    )
+
+
+def _mirror(target: Target, point: Point, noise: Array) -> Point:
+    position = target.ravel(symmetry_move(target.model, noise, target.unravel(point.position)))
+    return target.evaluate(position)._replace(log_likelihood=point.log_likelihood)
