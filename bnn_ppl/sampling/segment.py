@@ -1,0 +1,51 @@
+"""The unit of work: advance one group of chains for a short time. It keeps no state."""
+
+import time
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bnn_ppl.sampling.job import Job
+from bnn_ppl.sampling.program import program_for
+
+_BLOCK_SECONDS = 0.2
+_GROWTH = 4
+
+
+class Group(NamedTuple):
+    """Chains that run together, and how far they have come."""
+
+    chains: range
+    device: int
+    iteration: int = 0
+    state: list[np.ndarray] | None = None
+    block: int = 1  # affects only the timing: draws do not depend on where blocks end
+
+
+class Segment(NamedTuple):
+    """A group after some iterations, and the draws kept from them, each (chain, draw, ...)."""
+
+    group: Group
+    draws: list[np.ndarray]
+
+
+def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
+    """Advance `group` for about `seconds`, but not past iteration `stop`."""
+    with jax.enable_x64(job.x64):
+        program = program_for(job, len(group.chains), group.device)
+        arrays = jax.device_put(job.arguments.arrays, program.device)
+        state = group.state or program.start(job, group.chains, arrays)
+        program.wait()
+        iteration, block, parts = group.iteration, group.block, []
+        deadline = time.perf_counter() + seconds
+        while not parts or (iteration < stop and time.perf_counter() < deadline):
+            count, began = min(block, program.capacity, stop - iteration), time.perf_counter()
+            state, records = program.advance(state, count, arrays)
+            kept = job.schedule.keeps(np.arange(iteration, iteration + count))
+            parts.append(records if kept.all() else [values[:, kept] for values in records])
+            iteration += count
+            affordable = count * _BLOCK_SECONDS / (time.perf_counter() - began)
+            block = max(1, int(min(affordable, _GROWTH * block, program.capacity)))
+    moved = group._replace(iteration=iteration, state=list(map(np.asarray, state)), block=block)
+    return Segment(moved, [np.concatenate(field, axis=1) for field in zip(*parts, strict=True)])
