@@ -12,6 +12,7 @@ from jax import Array, lax, random
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from bnn_ppl.kernels.mlp_target import make_target
 from bnn_ppl.kernels.target import Point, Target
 
 _START_ATTEMPTS = 100
@@ -57,7 +58,7 @@ class Kernel(MCMCKernel):
         model_kwargs: Any = None,
     ) -> Any:
         """Make the first state of one chain, or of one chain per key."""
-        target = Target(self._model, model_args, model_kwargs)
+        target = make_target(self._model, model_args, model_kwargs)
         start = partial(self._first_state, target, num_warmup)
         state = jax.jit(start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
         # A callback, because under pmap or vmap a bad start would otherwise freeze in silence.
@@ -69,7 +70,7 @@ class Kernel(MCMCKernel):
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         """Advance one chain, or a batch of chains, by one iteration."""
-        target = Target(self._model, model_args, model_kwargs)
+        target = make_target(self._model, model_args, model_kwargs)
 
         def advance(chain: Any) -> Any:
             return self._step(target, chain, self._noise_at(target, chain.rng_key, chain.i))
@@ -78,7 +79,7 @@ class Kernel(MCMCKernel):
 
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable:
         """Return the map from unconstrained sites to the model's own."""
-        return Target(self._model, model_args, model_kwargs).constrain
+        return make_target(self._model, model_args, model_kwargs).constrain
 
     def get_diagnostics_str(self, state: Any) -> str:
         """Describe the state for NumPyro's progress bar."""

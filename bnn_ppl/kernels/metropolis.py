@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, random
+from jax import Array
 from numpyro.infer import init_to_sample
 
 from bnn_ppl.kernels.base import Kernel, output_fields
-from bnn_ppl.kernels.moves import LogDensity, Outcome, random_walk
+from bnn_ppl.kernels.moves import LogDensity, Outcome, draw_noise, random_walk
 from bnn_ppl.kernels.target import Point, Target
 from bnn_ppl.kernels.tuning import Tuning, adapt_walk, check_scale, fixed_jumps, start_walk
 
@@ -40,12 +40,8 @@ class WalkKernel(Kernel):
         fixed_jumps(self._proposal_scale, jnp.zeros(target.dim))  # refuses a wrong size early
         return None
 
-    def _walk_noise(self, target: Target, key: Array, *batch: int) -> tuple[Array, Array]:
-        normal_key, uniform_key = random.split(key)
-        jump = random.normal(normal_key, (*batch, target.dim))
-        if self._proposal_scale is not None:
-            jump = fixed_jumps(self._proposal_scale, jump)
-        return jump, random.uniform(uniform_key, batch)
+    def _jumps(self, normal: Array) -> Array:
+        return normal if self._proposal_scale is None else fixed_jumps(self._proposal_scale, normal)
 
     def _walk(
         self,
@@ -103,7 +99,8 @@ class RandomWalkMetropolis(WalkKernel):
         )
 
     def _noise(self, target: Target, key: Array) -> tuple[Array, Array]:
-        return self._walk_noise(target, key)
+        normal, uniform = draw_noise(key, (), target.dim, 1)
+        return self._jumps(normal), uniform[0]
 
     def _step(self, target: Target, state: MetropolisState, noise: Any) -> MetropolisState:
         outcome, tuning = self._walk(

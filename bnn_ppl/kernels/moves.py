@@ -1,11 +1,12 @@
 """Single moves that preserve a density: the random walk and Hamiltonian Monte Carlo."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, random
 from numpyro.infer.hmc_util import IntegratorState, euclidean_kinetic_energy, velocity_verlet
 
 from bnn_ppl.kernels.target import Point, Target
@@ -27,6 +28,13 @@ class Outcome(NamedTuple):
 def acceptance(log_ratio: Array) -> Array:
     """Turn a log Metropolis ratio into a probability. NaN is a rejection."""
     return jnp.where(jnp.isnan(log_ratio), 0.0, jnp.exp(jnp.minimum(log_ratio, 0.0)))
+
+
+def draw_noise(key: Array, batch: tuple[int, ...], normals: int, uniforms: int) -> tuple[Array, Array]:
+    """Draw normal and uniform numbers, each on a last axis; every call of the generator is slow."""
+    raw = random.uniform(key, (*batch, normals + uniforms))
+    raw += jnp.finfo(raw.dtype).eps / 2  # an exact 0 would accept any proposal
+    return math.sqrt(2) * lax.erf_inv(2 * raw[..., :normals] - 1), raw[..., normals:]
 
 
 def choose(condition: Array, if_true: Any, if_false: Any) -> Any:

@@ -10,6 +10,7 @@ from numpyro.infer import init_to_sample
 from bnn_ppl._checks import one_of
 from bnn_ppl.kernels.ladder import check_ladder
 from bnn_ppl.kernels.metropolis import WalkKernel
+from bnn_ppl.kernels.moves import draw_noise
 from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
 from bnn_ppl.kernels.swaps import draw_partners, sweep
 from bnn_ppl.kernels.target import Point, Target
@@ -104,10 +105,9 @@ class PowerPosterior(WalkKernel):
         )
 
     def _noise(self, target: Target, key: Array) -> Any:
-        walk_key, partner_key, swap_key = random.split(key, 3)
-        size = len(self._temperatures)
-        swap_noise = (*draw_partners(partner_key, size), random.uniform(swap_key, (size,)))
-        return self._walk_noise(target, walk_key, size), swap_noise
+        normal, uniform = draw_noise(key, self._temperatures.shape, target.dim, 3)
+        accept, partner, swap = uniform.T
+        return (self._jumps(normal), accept), (*draw_partners(partner), swap)
 
     def _step(self, target: Target, state: PowerPosteriorState, noise: Any) -> PowerPosteriorState:
         walk_noise, swap_noise = noise

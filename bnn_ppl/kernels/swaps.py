@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, lax
 from scipy.special import log_softmax
 
 from bnn_ppl.kernels.moves import acceptance
@@ -13,14 +13,14 @@ _PARTNER_DECAY = 0.5
 _FROM_PRIOR, _FROM_POSTERIOR = 1, 2
 
 
-def draw_partners(key: Array, size: int) -> tuple[Array, Array]:
+def draw_partners(uniforms: Array) -> tuple[Array, Array]:
     """Draw j for each i with ``p_i(j) ~ exp(-|i - j| / 2)``; also give ``log(p_j(i) / p_i(j))``."""
-    rungs = np.arange(size)
+    rungs = np.arange(len(uniforms))
     distance = np.abs(rungs[:, None] - rungs)
     log_p = log_softmax(np.where(distance > 0, -_PARTNER_DECAY * distance, -np.inf), axis=1)
     cumulative = np.exp(log_p).cumsum(axis=1)
     cumulative = jnp.asarray(cumulative / cumulative[:, -1:], float)
-    partners = (random.uniform(key, (size, 1)) >= cumulative).sum(axis=1)
+    partners = (uniforms[:, None] >= cumulative).sum(axis=1)
     table = jnp.asarray(log_p, float)
     return partners, table[partners, rungs] - table[rungs, partners]
 

@@ -38,9 +38,7 @@ class Target:
     def __init__(self, model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         self.model, self._args, self._kwargs = model, tuple(args), dict(kwargs or {})
         self._sites: dict[str, Any] = {}
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        # A new lambda each time, or JAX would reuse the trace and skip its side effects.
-        jax.eval_shape(lambda: self._inspect())
+        self.shapes = self._find_shapes()
         self.dim = sum(math.prod(shape) for shape in self.shapes.values())
 
     def evaluate(self, position: Array) -> Point:
@@ -57,9 +55,13 @@ class Target:
                 log_likelihood += value
         return Point(position, log_prior, log_likelihood)
 
-    def draw(self, key: Array, init_strategy: Callable | None = None) -> Array:
-        """Draw a position from the prior, or by one of NumPyro's init strategies."""
+    def draw(self, key: Array, init_strategy: Callable = init_to_sample) -> Array:
+        """Draw a starting position by one of NumPyro's init strategies."""
         return self.ravel(_unconstrained(self._trace(key, init_strategy)))
+
+    def prior_draw(self, key: Array, normal: Array) -> Array:
+        """Draw from the prior, given both a key and `dim` standard normal numbers to choose from."""
+        return self.ravel(_unconstrained(self._trace(key, None)))
 
     def constrain(self, latents: dict[str, Array]) -> dict[str, Array]:
         """Map unconstrained sites to the model's own, and add its deterministic sites."""
@@ -104,7 +106,12 @@ class Target:
             model = handlers.substitute(model, substitute_fn=init_strategy)
         return handlers.trace(model).get_trace(*self._args, **self._kwargs)
 
-    def _inspect(self) -> None:
+    def _find_shapes(self) -> dict[str, tuple[int, ...]]:
+        # A new lambda each time, or JAX would reuse the trace and skip its side effects.
+        latents = jax.eval_shape(lambda: self._inspect())
+        return {name: latents[name].shape for name in self._sites if name in latents}
+
+    def _inspect(self) -> dict[str, Array]:
         trace = self._trace(random.key(0), init_to_sample)
         for name, site in trace.items():
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
@@ -120,9 +127,9 @@ class Target:
                 )
             if site["type"] == "sample":
                 self._sites[name] = _prior_defect(site) if _is_latent(site) else None
-        self.shapes = {name: jnp.shape(value) for name, value in _unconstrained(trace).items()}
-        if not self.shapes:
+        if not (latents := _unconstrained(trace)):
             raise ValueError("The model has no latent site. Add a numpyro.sample without obs=.")
+        return latents
 
 
 def _is_latent(site: dict[str, Any]) -> bool:

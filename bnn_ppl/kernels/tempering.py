@@ -12,7 +12,7 @@ from numpyro.infer import init_to_sample
 from bnn_ppl._checks import number_between, one_of, whole_number
 from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.kernels.ladder import equalize, first_ladder, interpolate, respace
-from bnn_ppl.kernels.moves import Outcome, choose, hamiltonian, random_walk
+from bnn_ppl.kernels.moves import Outcome, choose, draw_noise, hamiltonian, random_walk
 from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
 from bnn_ppl.kernels.swaps import even_odd, track_trips
 from bnn_ppl.kernels.target import Point, Target
@@ -31,6 +31,8 @@ from bnn_ppl.models.symmetry import num_noise, symmetry_move
 _TRAJECTORY = 1.6
 # A fixed length can resonate, and no one step suits every mode: each is scaled by a random factor.
 _JITTER = (0.4, 1.6)
+# Far from the counters that the other numbers of an iteration use.
+_PRIOR_STREAM = 2**32 - 1
 # An undefined likelihood is a zero one, as it is to the explorers.
 _UNDEFINED: dict[str, Any] = dict.fromkeys(("nan", "posinf", "neginf"), -float("inf"))
 
@@ -66,6 +68,7 @@ class _Noise(NamedTuple):
     accept: Array
     jitter: Array
     swap: Array
+    swap2: Array
 
 
 class ParallelTempering(Kernel):
@@ -176,11 +179,12 @@ class ParallelTempering(Kernel):
         return state._replace(i=state.i + 1)
 
     def _draw(self, target: Target, key: Array) -> _Noise:
-        prior_key, normal_key, uniform_key = random.split(key, 3)
         extra = num_noise(target.model) if self._symmetry_moves else 0
-        normal = random.normal(normal_key, (self._num_rungs, target.dim + extra))
-        uniform = random.uniform(uniform_key, (3, self._num_rungs))
-        return _Noise(target.draw(prior_key), *jnp.split(normal, [target.dim], axis=1), *uniform)
+        normal, uniform = draw_noise(key, (self._num_rungs,), target.dim + extra, 4)
+        normal, symmetry = jnp.split(normal, [target.dim], axis=1)
+        # The prior's rung has no explorer, so its numbers are free.
+        prior_draw = target.prior_draw(random.fold_in(key, _PRIOR_STREAM), normal[0])
+        return _Noise(prior_draw, normal, symmetry, *uniform.T)
 
     def _explore(
         self, target: Target, state: TemperingState, noise: _Noise

@@ -82,12 +82,7 @@ class MLP:
 
     def __call__(self, x: Any, y: Any = None) -> None:
         """Run the model on features shaped (rows, inputs) and, if given, labels 0..K-1."""
-        if isinstance(x, PackedRows):
-            columns, is_real = x
-        else:
-            x = check_features(x, self.layers[0])
-            y = None if y is None else check_labels(y, len(x), self.num_classes)
-            columns, is_real = jnp.asarray(x.T), True
+        (columns, is_real), y = read_data(self, x, y)
         logits = forward(as_layers(_draw_weights(self)), self.activation, columns)
         if y is None:
             numpyro.deterministic("probs", class_probabilities(logits))
@@ -186,6 +181,15 @@ def check_data(model: MLP, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     features = check_features(x, model.layers[0])
     return features, check_labels(y, len(features), model.num_classes)
+
+
+def read_data(model: MLP, x: Any, y: Any = None) -> tuple[PackedRows, Any]:
+    """Check a model call's arguments, which may be traced or already packed."""
+    if isinstance(x, PackedRows):
+        return x, y
+    x = check_features(x, model.layers[0])
+    y = None if y is None else check_labels(y, len(x), model.num_classes)
+    return PackedRows(jnp.asarray(x.T), True), y
 
 
 def weight_shapes(model: MLP) -> dict[str, tuple[int, ...]]:

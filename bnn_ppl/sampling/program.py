@@ -15,7 +15,7 @@ from numpyro.util import nested_attrgetter
 
 from bnn_ppl._runtime import MODEL_LOCK
 from bnn_ppl.kernels.base import Kernel, require_valid_start
-from bnn_ppl.kernels.target import Target
+from bnn_ppl.kernels.mlp_target import make_target
 from bnn_ppl.sampling.job import Job, fresh_copy
 
 # Recorded for NumPyro's kernels too, where their state has them.
@@ -151,7 +151,7 @@ class _Tracing:
         kernel, num_warmup = fresh_copy(self._job.kernel), self._job.schedule.num_warmup
         args, kwargs = self._job.arguments.join(arrays)
         if isinstance(kernel, Kernel):
-            target = Target(kernel.model, args, kwargs)
+            target = make_target(kernel.model, args, kwargs)
             return kernel, kernel._first_state(target, num_warmup, key, params)
         return kernel, kernel.init(key, num_warmup, params, model_args=args, model_kwargs=kwargs)
 
@@ -159,7 +159,7 @@ class _Tracing:
         if not isinstance(kernel, Kernel):
             return lambda current, k: kernel.sample(current, args, kwargs)
         # Random numbers for a whole block cost a fraction of what they cost one step at a time.
-        target = Target(kernel.model, args, kwargs)
+        target = make_target(kernel.model, args, kwargs)
         iterations = state.i + jnp.arange(self.capacity)
         noise = jax.vmap(partial(kernel._noise_at, target, state.rng_key))(iterations)
 
