@@ -6,6 +6,8 @@ import numpy as np
 
 from bnn_ppl.results.groups import arviz
 
+_BATCHES = 4
+
 
 class Mixing(NamedTuple):
     """The largest rank R-hat and the smallest bulk ESS; None where they are undefined."""
@@ -28,9 +30,18 @@ def mixing(values: np.ndarray) -> Mixing:
 
 
 def standard_error(values: np.ndarray) -> float:
-    """Give the largest Monte Carlo error among the means of quantities (chain, draw, ...)."""
+    """Give the largest Monte Carlo error among the means of quantities (chain, draw, ...).
+
+    ArviZ's estimate stops at the first dip in the autocorrelation, and so can miss a slow drift
+    between modes. Long batches catch that; the larger of the two estimates counts.
+    """
     data = _varying(values)
-    return 0.0 if data is None else float(arviz().mcse(data, method="mean")["v"].max())
+    if data is None:
+        return 0.0
+    batches = np.array_split(data["v"].values, _BATCHES, axis=1)
+    means = np.concatenate([batch.mean(axis=1) for batch in batches])
+    by_batches = means.std(axis=0, ddof=1).max() / np.sqrt(len(means))
+    return float(max(arviz().mcse(data, method="mean")["v"].max(), by_batches))
 
 
 def _varying(values: np.ndarray) -> Any:

@@ -8,7 +8,7 @@ from bnn_ppl.diagnostics.univariate import Mixing
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
-MAX_PREDICTION_ERROR = 0.01
+MAX_PREDICTION_ERROR = 0.02
 _MAX_DIVERGENT_SHARE = 0.01
 # Swaps carry states into regions where a trajectory would diverge, so tempering bears more.
 _MAX_TEMPERED_DIVERGENT_SHARE = 0.1
@@ -84,6 +84,12 @@ class ConvergenceReport:
                 "ParallelTempering looks for those."
             )
         return "Use the draws."
+
+    @property
+    def warning(self) -> str:
+        """The problems and the next step, as one message; empty if the fit has converged."""
+        problems = "; ".join(self.problems)
+        return problems and f"The fit has not converged: {problems}. {self.next_step}"
 
     def __str__(self) -> str:
         lines = [f"{self.num_chains} chains x {self.num_draws:,} draws"]

@@ -41,7 +41,7 @@ def equalize(rejections: Array) -> Array:
     """Find the fractional rungs that would share the swap rejections equally."""
     barrier = jnp.pad(jnp.cumsum(jnp.maximum(rejections, _LEAST_REJECTION)), (1, 0))
     wanted = jnp.linspace(0.0, barrier[-1], len(barrier))
-    return jnp.interp(wanted, barrier, jnp.arange(len(barrier), dtype=float))
+    return jnp.clip((wanted[:, None] - barrier[None, :-1]) / jnp.diff(barrier)[None], 0, 1).sum(1)
 
 
 def interpolate(values: Array, rungs: Array) -> Array:

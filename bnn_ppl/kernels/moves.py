@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     point: Point
     accept_prob: Array
     diverging: Array
+    gradient: Array  # near the proposal; zero if the move uses none
 
 
 def acceptance(log_ratio: Array) -> Array:
@@ -30,7 +31,9 @@ def acceptance(log_ratio: Array) -> Array:
     return jnp.where(jnp.isnan(log_ratio), 0.0, jnp.exp(jnp.minimum(log_ratio, 0.0)))
 
 
-def draw_noise(key: Array, batch: tuple[int, ...], normals: int, uniforms: int) -> tuple[Array, Array]:
+def draw_noise(
+    key: Array, batch: tuple[int, ...], normals: int, uniforms: int
+) -> tuple[Array, Array]:
     """Draw normal and uniform numbers, each on a last axis; every call of the generator is slow."""
     raw = random.uniform(key, (*batch, normals + uniforms))
     raw += jnp.finfo(raw.dtype).eps / 2  # an exact 0 would accept any proposal
@@ -65,23 +68,24 @@ def hamiltonian(
     )
     unit_mass = jnp.ones_like(momentum)
 
-    def advance(k: Array, state: IntegratorState) -> IntegratorState:
-        # Step 0 has length 0. It finds the gradient at this temperature, so that none is ever
-        # stale after a swap, without a second copy of the gradient to compile.
-        state = leapfrog(jnp.where(k > 0, step, 0.0), unit_mass, state)
+    def advance(_: Array, state: IntegratorState) -> IntegratorState:
         # Only the last energy is needed: dropping the others lets XLA skip their logarithms.
-        return state._replace(potential_energy=None)
+        return leapfrog(step, unit_mass, state)._replace(potential_energy=None)
 
-    start = IntegratorState(point.position, momentum, None, jnp.zeros_like(momentum))
-    end = lax.fori_loop(0, num_steps + 1, advance, start)
-    proposal = target.evaluate(end.z)
-    kinetic_loss = jnp.sum(momentum**2 - end.r**2) / 2
+    # Half a step out of phase, the trajectory begins and ends with a drift. It then needs no
+    # gradient at its start, which a swap would have left at the wrong temperature.
+    behind = point.position - step * momentum / 2
+    end = lax.fori_loop(0, num_steps, advance, IntegratorState(behind, momentum, None, 0 * step))
+    end_momentum = end.r - step * end.z_grad / 2
+    proposal = target.evaluate(end.z + step * end_momentum / 2)
+    kinetic_loss = jnp.sum(momentum**2 - end_momentum**2) / 2
     log_ratio = log_density(proposal) - log_density(point) + kinetic_loss
     outcome = _decide(point, proposal, log_ratio, uniform)
-    return outcome._replace(diverging=~(log_ratio > -_DIVERGENCE))
+    return outcome._replace(diverging=~(log_ratio > -_DIVERGENCE), gradient=end.z_grad)
 
 
 def _decide(point: Point, proposal: Point, log_ratio: Array, uniform: Array) -> Outcome:
     # An infinite density would hold the chain for ever, so it counts as undefined.
     probability = acceptance(jnp.where(proposal.log_density() == jnp.inf, jnp.nan, log_ratio))
-    return Outcome(choose(uniform < probability, proposal, point), probability, jnp.array(False))
+    chosen = choose(uniform < probability, proposal, point)
+    return Outcome(chosen, probability, jnp.array(False), jnp.zeros_like(point.position))

@@ -46,17 +46,20 @@ def sweep(
     return lax.scan(propose, rungs, rungs)
 
 
-def even_odd(
-    ladder: Array, log_likelihood: Array, iteration: Array, uniforms: Array
-) -> tuple[Array, Array]:
-    """Swap even and odd pairs of neighbours by turns (Syed et al. 2022).
+def even_odd(ladder: Array, log_likelihood: Array, uniforms: Array) -> tuple[Array, Array]:
+    """Swap the even pairs of neighbours, and then the odd ones (Syed et al. 2022).
 
-    Returns the new order and the acceptance probability of every pair, whether or not its turn.
+    Returns the new order and the acceptance probability of each pair.
     """
-    probability = acceptance(-jnp.diff(ladder) * jnp.diff(log_likelihood))
-    on_turn = jnp.arange(len(probability)) % 2 == iteration % 2
-    swap = (on_turn & (uniforms < probability)).astype(int)
-    return jnp.arange(len(ladder)) + jnp.pad(swap, (0, 1)) - jnp.pad(swap, (1, 0)), probability
+    rungs = order = jnp.arange(len(ladder))
+    probabilities = jnp.zeros(len(ladder) - 1)
+    for parity in (0, 1):
+        probability = acceptance(-jnp.diff(ladder) * jnp.diff(log_likelihood[order]))
+        on_turn = rungs[:-1] % 2 == parity
+        swap = (on_turn & (uniforms < probability)).astype(int)
+        order = order[rungs + jnp.pad(swap, (0, 1)) - jnp.pad(swap, (1, 0))]
+        probabilities = jnp.where(on_turn, probability, probabilities)
+    return order, probabilities
 
 
 def track_trips(heading: Array) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ class Target:
         return self.ravel(_unconstrained(self._trace(key, init_strategy)))
 
     def prior_draw(self, key: Array, normal: Array) -> Array:
-        """Draw from the prior, given both a key and `dim` standard normal numbers to choose from."""
+        """Draw from the prior, by `key` or from `dim` standard normal numbers."""
         return self.ravel(_unconstrained(self._trace(key, None)))
 
     def constrain(self, latents: dict[str, Array]) -> dict[str, Array]:

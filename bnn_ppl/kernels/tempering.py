@@ -18,6 +18,7 @@ from bnn_ppl.kernels.swaps import even_odd, track_trips
 from bnn_ppl.kernels.target import Point, Target
 from bnn_ppl.kernels.tuning import (
     Tuning,
+    blend_gradients,
     close_round,
     ends_round,
     observe,
@@ -29,6 +30,8 @@ from bnn_ppl.models.symmetry import num_noise, symmetry_move
 
 # A trajectory's length in standard deviations: about a quarter of a Gaussian's period.
 _TRAJECTORY = 1.6
+# The last rung makes the draws. The others carry states along, for which short moves are best.
+_CARRIER_DIVISOR = 6
 # A fixed length can resonate, and no one step suits every mode: each is scaled by a random factor.
 _JITTER = (0.4, 1.6)
 # Far from the counters that the other numbers of an iteration use.
@@ -59,6 +62,7 @@ class TemperingState(NamedTuple):
     round_trips: Array
     heading: Array
     round_rejections: Array
+    round_gradients: Array
 
 
 class _Noise(NamedTuple):
@@ -68,7 +72,6 @@ class _Noise(NamedTuple):
     accept: Array
     jitter: Array
     swap: Array
-    swap2: Array
 
 
 class ParallelTempering(Kernel):
@@ -88,7 +91,7 @@ class ParallelTempering(Kernel):
     explorer : {"hmc", "random_walk"}
         The move within a rung. The random walk needs no gradient.
     max_num_steps : int
-        The most leapfrog steps in one trajectory.
+        The most leapfrog steps in a trajectory of the posterior's rung. Others get a sixth.
     target_accept_prob : float
         The acceptance rate that HMC's step is tuned for.
     symmetry_moves : bool
@@ -113,9 +116,9 @@ class ParallelTempering(Kernel):
         self,
         model: Callable,
         *,
-        num_rungs: int = 12,
+        num_rungs: int = 16,
         explorer: str = "hmc",
-        max_num_steps: int = 16,
+        max_num_steps: int = 36,
         target_accept_prob: float = 0.7,
         symmetry_moves: bool = True,
         init_strategy: Callable = init_to_sample,
@@ -149,6 +152,7 @@ class ParallelTempering(Kernel):
             round_trips=jnp.zeros((), int),
             heading=jnp.zeros(size, int),
             round_rejections=jnp.zeros(size - 1),
+            round_gradients=jnp.zeros((size, target.dim)),
             **population_fields(target, points, jnp.zeros(size)),
         )
 
@@ -158,9 +162,7 @@ class ParallelTempering(Kernel):
     def _step(self, target: Target, state: TemperingState, key: Array) -> TemperingState:
         noise = self._draw(target, key)
         moved, num_steps = self._explore(target, state, noise)
-        order, swap_prob = even_odd(
-            state.ladder, moved.point.log_likelihood, state.i, noise.swap[1:]
-        )
+        order, swap_prob = even_odd(state.ladder, moved.point.log_likelihood, noise.swap[1:])
         points = members(moved.point, order)
         if self._symmetry_moves:
             points = jax.vmap(partial(_mirror, target))(points, noise.symmetry)
@@ -175,12 +177,12 @@ class ParallelTempering(Kernel):
             heading=heading,
             **population_fields(target, points, moved.accept_prob),
         )
-        state = lax.cond(warming_up, self._adapt, lambda same: same, state)
+        state = lax.cond(warming_up, partial(self._adapt, moved), lambda same: same, state)
         return state._replace(i=state.i + 1)
 
     def _draw(self, target: Target, key: Array) -> _Noise:
         extra = num_noise(target.model) if self._symmetry_moves else 0
-        normal, uniform = draw_noise(key, (self._num_rungs,), target.dim + extra, 4)
+        normal, uniform = draw_noise(key, (self._num_rungs,), target.dim + extra, 3)
         normal, symmetry = jnp.split(normal, [target.dim], axis=1)
         # The prior's rung has no explorer, so its numbers are free.
         prior_draw = target.prior_draw(random.fold_in(key, _PRIOR_STREAM), normal[0])
@@ -199,27 +201,31 @@ class ParallelTempering(Kernel):
             if self._explorer == "random_walk":
                 return random_walk(target, density, point, step * normal, accept), jnp.array(1)
             wanted = jnp.ceil(_TRAJECTORY * jnp.exp(-tuning.log_step))
-            count = jnp.clip(wanted, 1, self._max_num_steps).astype(int)
+            most = self._max_num_steps / jnp.where(beta == 1, 1, _CARRIER_DIVISOR)
+            count = jnp.clip(wanted, 1, jnp.ceil(most)).astype(int)
             return hamiltonian(target, density, point, normal, accept, step, count), count
 
-        rungs = (state.ladder, state.points, state.adapt_state)
-        rungs += (noise.normal, noise.accept, noise.jitter)
+        numbers = (noise.normal, noise.accept, noise.jitter)
+        rungs = (state.ladder, state.points, state.adapt_state, *numbers)
         warm, num_steps = each_member(move, *members(rungs, slice(1, None)))
         # A draw can underflow onto the edge of its support, where it has no unconstrained value.
         fresh = target.evaluate(noise.prior_draw)
         hot = choose(jnp.isfinite(fresh.log_prior), fresh, members(state.points, 0))
         hot = hot._replace(log_likelihood=jnp.nan_to_num(hot.log_likelihood, **_UNDEFINED))
-        first = Outcome(hot, jnp.ones(()), jnp.array(False))
+        first = Outcome(hot, jnp.ones(()), jnp.array(False), jnp.zeros(target.dim))
         return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, warm), num_steps
 
-    def _adapt(self, state: TemperingState) -> TemperingState:
+    def _adapt(self, moved: Outcome, state: TemperingState) -> TemperingState:
         wanted = self._target_accept_prob
         if self._explorer == "random_walk":
             wanted = walk_acceptance(state.points.position.shape[1])
+        weight = moved.accept_prob[:, None]
+        gradients = jnp.where(weight > 0, weight * moved.gradient**2, 0.0)
         excess = state.rung_accept_prob - wanted
         state = state._replace(
             adapt_state=jax.vmap(observe)(state.adapt_state, state.points.position, excess),
             round_rejections=state.round_rejections + 1 - state.pair_swap_prob,
+            round_gradients=state.round_gradients + gradients,
         )
         return lax.cond(ends_round(state.i, state.num_warmup), _retune, lambda same: same, state)
 
@@ -228,7 +234,9 @@ def _retune(state: TemperingState) -> TemperingState:
     """End a round: respace the ladder, and carry the explorers' tuning to the new rungs."""
     length = state.adapt_state.moments[2][0]
     rungs = equalize(state.round_rejections / length)
-    tuning = jax.vmap(close_round)(state.adapt_state)
+    tuning = jax.vmap(blend_gradients)(
+        jax.vmap(close_round)(state.adapt_state), state.round_gradients
+    )
     explored = jnp.maximum(rungs, 1.0)  # the prior's rung has no explorer to learn from
     return state._replace(
         ladder=respace(state.ladder, rungs),
@@ -237,6 +245,7 @@ def _retune(state: TemperingState) -> TemperingState:
             shape=interpolate(tuning.shape.at[0].set(1.0), explored),
         ),
         round_rejections=jnp.zeros_like(state.round_rejections),
+        round_gradients=jnp.zeros_like(state.round_gradients),
     )
 
 

@@ -14,6 +14,7 @@ _SHORTEST_ROUND = 8
 _LAST_STRETCH = 8
 # In more dimensions a full covariance costs more per step than most models do.
 _LARGEST_DENSE = 200
+_LEAST_GRADIENT = 1e-2
 
 
 class Tuning(NamedTuple):
@@ -74,6 +75,16 @@ def close_round(tuning: Tuning) -> Tuning:
         jnp.isfinite(log_step), (log_step, shape), (tuning.log_step, tuning.shape)
     )
     return Tuning(log_step, shape, start_tuning(shape).moments)
+
+
+def blend_gradients(tuning: Tuning, squared_gradients: Array) -> Tuning:
+    """Move a diagonal shape halfway to the one that the gradients suggest, at the same size.
+
+    The spread of the draws spans all modes; the gradients tell how narrow each one is.
+    """
+    log_factor = -jnp.log(squared_gradients * tuning.shape**2 + _LEAST_GRADIENT) / 4
+    log_factor = jnp.nan_to_num(log_factor - log_factor.mean(), posinf=0.0, neginf=0.0)
+    return tuning._replace(shape=tuning.shape * jnp.exp(log_factor))
 
 
 def adapt_walk(

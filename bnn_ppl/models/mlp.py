@@ -19,7 +19,7 @@ from bnn_ppl._checks import number_between, one_of, seed_number, whole_number
 from bnn_ppl._runtime import MODEL_LOCK
 from bnn_ppl.models.inputs import PackedRows, check_features, check_labels
 from bnn_ppl.models.likelihood import class_probabilities, label_distribution
-from bnn_ppl.models.network import ACTIVATIONS, Activation, forward
+from bnn_ppl.models.network import ACTIVATIONS, Activation, activation_name, forward
 
 
 @dataclass(frozen=True, init=False)
@@ -74,7 +74,7 @@ class MLP:
         one_of("hierarchical", hierarchical, (False, True))
         vars(self).update(
             layers=widths,
-            activation=activations,
+            activation=tuple(map(activation_name, activations)),
             prior_variance=tuple(number_between("prior_variance", v) for v in variances),
             fan_in=bool(fan_in),
             hierarchical=bool(hierarchical),
@@ -202,7 +202,7 @@ def weight_shapes(model: MLP) -> dict[str, tuple[int, ...]]:
 
 def prior_scales(model: MLP) -> dict[str, float]:
     """Give each weight site's prior standard deviation, before any learned scale."""
-    scales = {}
+    scales: dict[str, float] = {}
     for j, variance in enumerate(model.prior_variance, start=1):
         divisor = model.layers[j - 1] if model.fan_in else 1
         scales |= {f"W{j}": math.sqrt(variance / divisor), f"b{j}": math.sqrt(variance)}

@@ -23,6 +23,11 @@ _NARROW_SIDE = 8
 _NARROW_WEIGHTS = 32
 
 
+def activation_name(activation: Activation) -> Activation:
+    """Name a function that is one of `ACTIVATIONS`, so that it can be saved; keep any other."""
+    return next((name for name, known in ACTIVATIONS.items() if known is activation), activation)
+
+
 def forward(
     layers: Sequence[tuple[Array, Array]], activations: Sequence[Activation], columns: Array
 ) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, lax
 
 from bnn_ppl.models.mlp import MLP, latent_name, prior_scales, weight_shapes
 

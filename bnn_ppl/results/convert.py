@@ -78,7 +78,7 @@ class Labels:
         size = min(total, max(1, _BATCH_VALUES // max(1, points)))
         evaluate = _mlp_log_likelihood
         if type(self.model) is not MLP:
-            evaluate = jax.jit(  # type: ignore[assignment]
+            evaluate = jax.jit(
                 lambda model, batch, args: log_likelihood(model, batch, *self.args, **self.kwargs),
                 static_argnums=0,
             )

@@ -4,7 +4,6 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -76,7 +75,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     if type(model) is not MLP:
         return {"name": name_of(model)}
     names = [a if isinstance(a, str) else f"<{name_of(a)}>" for a in model.activation]
-    arguments = asdict(replace(model, activation="identity")) | {"activation": names}
+    arguments = vars(model) | {"activation": names}
     return {"name": "MLP", "mlp": describe(arguments)}
 
 
@@ -97,3 +96,22 @@ def stored_mlp(idata: Any) -> MLP | None:
     if arguments is None or not set(arguments["activation"]) <= set(ACTIVATIONS):
         return None
     return MLP(**arguments)
+
+
+def get_model(idata: Any) -> MLP:
+    """Rebuild the `MLP` that a result was sampled from, for example after `load`.
+
+    Parameters
+    ----------
+    idata : ArviZ data
+        From `sample`, `to_arviz` or `load`.
+
+    Returns
+    -------
+    MLP
+        With the architecture and prior of the fit.
+    """
+    if (model := stored_mlp(idata)) is None:
+        cause = "has a callable activation" if mlp_arguments(idata) else "records no MLP"
+        raise ValueError(f"idata {cause}, so its model cannot be rebuilt. Declare it again.")
+    return model

@@ -22,6 +22,7 @@ from bnn_ppl.diagnostics.verdict import ConvergenceReport, ConvergenceWarning, r
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.results.convert import Labels, build
+from bnn_ppl.results.groups import site_values, to_groups
 from bnn_ppl.results.metadata import describe, describe_model, kernel_model
 from bnn_ppl.sampling.checkpoint import Checkpoint
 from bnn_ppl.sampling.job import Job, Schedule, make_job
@@ -174,7 +175,7 @@ def sample(
                 break
             length = min(math.ceil(length * factor / thinning) * thinning, budget)
     idata = result(length, final=True)
-    _warn(report, idata)
+    _warn(report, site_values(to_groups(idata).get("sample_stats", {})))
     return idata
 
 
@@ -221,14 +222,8 @@ def _open_checkpoint(path: Any, job: Job, labels: Labels, settings: dict[str, An
     return Checkpoint(path, run, versions)
 
 
-def _warn(report: ConvergenceReport | None, idata: Any) -> None:
-    if report is not None and not report.converged:
-        message: str | None = (
-            f"The fit has not converged: {'; '.join(report.problems)}. {report.next_step}"
-        )
-    else:
-        stats = idata["sample_stats"] if "sample_stats" in idata else {}
-        health = sampler_health({name: values.values for name, values in stats.items()})
-        message = rung_advice(health.get("barrier"), health.get("num_rungs"))
-    if message:
+def _warn(report: ConvergenceReport | None, stats: dict[str, Any]) -> None:
+    health = sampler_health(stats)
+    few_rungs = rung_advice(health.get("barrier"), health.get("num_rungs"))
+    if message := (report and report.warning) or few_rungs:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

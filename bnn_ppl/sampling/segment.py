@@ -37,7 +37,8 @@ def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
         arrays = jax.device_put(job.arguments.arrays, program.device)
         state = group.state or program.start(job, group.chains, arrays)
         program.wait()
-        iteration, block, parts = group.iteration, group.block, []
+        iteration, block = group.iteration, group.block
+        parts: list[list[np.ndarray]] = []
         deadline = time.perf_counter() + seconds
         while not parts or (iteration < stop and time.perf_counter() < deadline):
             count, began = min(block, program.capacity, stop - iteration), time.perf_counter()

@@ -1,0 +1,20 @@
+"""Plots of draws, predictions and tempering. Each draws on the axes given, and returns them."""
+
+from bnn_ppl.plots.draws import histograms, parallel_coordinates, trace
+from bnn_ppl.plots.scores import accuracy_boxplot, reliability, true_class_probabilities
+from bnn_ppl.plots.surfaces import decision_surface, heatmap, points
+from bnn_ppl.plots.tempering import ladder, swap_rates
+
+__all__ = [
+    "accuracy_boxplot",
+    "decision_surface",
+    "heatmap",
+    "histograms",
+    "ladder",
+    "parallel_coordinates",
+    "points",
+    "reliability",
+    "swap_rates",
+    "trace",
+    "true_class_probabilities",
+]

@@ -1,0 +1,148 @@
+"""Plots of parameter draws. Parameters count from 1, in the paper's order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import stats
+
+from bnn_ppl._checks import number_between, whole_number
+from bnn_ppl.diagnostics.labelled import as_array
+from bnn_ppl.plots.style import colour, new_axes
+from bnn_ppl.results.groups import is_arviz, site_values, to_groups
+
+
+def trace(
+    draws: Any,
+    parameter: int,
+    *,
+    chains: Sequence[int] | None = None,
+    burn_in: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot one parameter against the draw, with the end of burn-in marked.
+
+    Parameters
+    ----------
+    draws : ArviZ data, dict or array shaped (chain, draw, dim)
+        Warm-up is shown if it was kept by ``sample(..., save_warmup=True)``.
+    parameter : int
+        Which one, counting from 1.
+    chains : sequence of int, optional
+        The chains to show. The default is all.
+    burn_in : int, optional
+        Where to put the mark. The default is the length of the kept warm-up.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+    """
+    values = _coordinate(_flat(draws), parameter)
+    if is_arviz(draws) and "warmup_posterior" in to_groups(draws):
+        warmup = _coordinate(_flat(draws, "warmup_posterior"), parameter)
+        values = np.concatenate([warmup, values], axis=1)
+        burn_in = warmup.shape[1] if burn_in is None else burn_in
+    shown = range(len(values)) if chains is None else chains
+    if not set(shown) <= set(range(len(values))):
+        raise ValueError(f"chains must be among 0..{len(values) - 1}, got {list(shown)}.")
+    ax = new_axes(ax)
+    for k, chain in enumerate(shown):
+        ax.plot(values[chain], color=colour(k), lw=0.5, alpha=0.85, label=f"chain {chain}")
+    if burn_in:
+        ax.axvline(burn_in, color="black", linestyle=":", label="end of burn-in")
+    ax.set(xlabel="draw", ylabel=_symbol(parameter))
+    ax.margins(x=0.01, y=0.15)
+    for line in ax.legend(loc="upper right", ncols=3, fontsize="small").get_lines():
+        line.set_linewidth(1.5)
+    return ax
+
+
+def parallel_coordinates(draws: Any, *, num_lines: int = 100, ax: Axes | None = None) -> Axes:
+    """Draw one line through the parameters of each draw, which shows weight symmetries.
+
+    Parameters
+    ----------
+    draws : ArviZ data, dict or array
+        Posterior draws or the members of an ensemble.
+    num_lines : int
+        The most draws to show, evenly spaced.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+    """
+    theta = np.concatenate(_flat(draws))
+    count = min(len(theta), whole_number("num_lines", num_lines))
+    index = np.arange(1, theta.shape[1] + 1)
+    ax = new_axes(ax)
+    lines = theta[np.linspace(0, len(theta) - 1, count).round().astype(int)]
+    ax.plot(index, lines.T, color=colour(0), lw=0.7, alpha=0.35)
+    if len(index) <= 15:
+        ax.set_xticks(index, [_symbol(k) for k in index])
+    ax.set(xlabel="parameter", ylabel="value")
+    return ax
+
+
+def histograms(
+    draws: Mapping[str, Any],
+    parameter: int,
+    *,
+    prior_variance: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Overlay the histograms of one parameter from several results.
+
+    Parameters
+    ----------
+    draws : dict
+        Results by legend label: ArviZ data, dicts of draws or arrays.
+    parameter : int
+        Which one, counting from 1.
+    prior_variance : float, optional
+        Add the density of a zero-mean normal prior.
+    ax : Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    Axes
+    """
+    samples = {name: _coordinate(_flat(d), parameter).ravel() for name, d in draws.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(samples.values())), bins=70)
+    ax = new_axes(ax)
+    for k, (name, values) in enumerate(samples.items()):
+        ax.hist(values, edges.tolist(), density=True, color=colour(k), alpha=0.6, label=name)
+    if prior_variance is not None:
+        scale = number_between("prior_variance", prior_variance) ** 0.5
+        ax.plot(edges, stats.norm.pdf(edges, scale=scale), color="black", label="prior")
+    ax.set(xlabel=_symbol(parameter), ylabel="density")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def _flat(draws: Any, group: str = "posterior") -> np.ndarray:
+    """Read any form of draws as (chain, draw, dim); an MLP's are its weights alone."""
+    if is_arviz(draws) or isinstance(draws, Mapping):
+        sites = site_values(draws, group)
+        layers = [j for j in range(1, len(sites)) if {f"W{j}", f"b{j}"} <= set(sites)]
+        if layers:
+            lead = (None,) * (3 - sites[f"b{layers[0]}"].ndim)
+            sites = {f"{kind}{j}": sites[f"{kind}{j}"][lead] for j in layers for kind in "Wb"}
+        return as_array(sites)
+    array = as_array(draws)
+    return array if array.ndim == 3 else array[None]
+
+
+def _coordinate(theta: np.ndarray, parameter: int) -> np.ndarray:
+    if whole_number("parameter", parameter) > theta.shape[-1]:
+        raise ValueError(f"parameter must be among 1..{theta.shape[-1]}, got {parameter}.")
+    return theta[..., parameter - 1]
+
+
+def _symbol(parameter: Any) -> str:
+    return rf"$\theta_{{{parameter}}}$"
