@@ -1,5 +1,6 @@
 """An MLP's log-likelihood and predictions by draw: what its symmetries leave unchanged."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from bnn_ppl.models.mlp import MLP
 from bnn_ppl.prediction import probability_blocks
 
 _MOST_ROWS = 512
-_WORST = 8
+_SCREENED_DRAWS = 4000
+_WORST = 6
 _BATCHES = 8
 _TINY = 1e-30
 
@@ -17,26 +19,25 @@ _TINY = 1e-30
 def slowest_probabilities(model: MLP, weights: dict[str, np.ndarray], x: Any) -> np.ndarray:
     """Pick the predicted probabilities that mix worst, shaped (chain, draw, quantity).
 
-    Ranking every row's draws would take longer than sampling them. Batch means are cheap, and
-    find both the largest absolute errors and, on the log scale, the slowest mixing.
+    Ranking every row's draws would take longer than sampling them. Batch means of thinned draws
+    are cheap, and find both the largest errors and, on the log scale, the slowest mixing.
     """
     x = check_features(x, model.layers[0])
     x = x[np.linspace(0, len(x) - 1, min(len(x), _MOST_ROWS)).round().astype(int)]
-    shape = weights["b1"].shape[:2]
-    kept = np.empty((*shape, 0), x.dtype)
-    scores = np.empty((2, 0))
-    for block in probability_blocks(model, weights, x):
-        probs = block.reshape(*shape, -1)
+    chains, draws = weights["b1"].shape[:2]
+    stride = math.ceil(draws / max(_SCREENED_DRAWS // chains, 100))
+    thinned = {name: values[:, ::stride] for name, values in weights.items()}
+    scores = []
+    for block in probability_blocks(model, thinned, x):
+        probs = block.reshape(chains, -1, block[0].size)
         logs = np.log(probs + _TINY)
         # Near 1 a probability has only rounding error left; the other classes speak for it.
         slowness = _batch_variance(logs) / (logs.var(axis=(0, 1)) + 1e-8)
-        new_scores = np.stack([_batch_variance(probs), slowness])
-        worst = _highest(new_scores)
-        scores = np.concatenate([scores, new_scores[:, worst]], axis=1)
-        kept = np.concatenate([kept, probs[..., worst]], axis=-1)
-        worst = _highest(scores)
-        scores, kept = scores[:, worst], kept[..., worst]
-    return kept
+        scores.append([_batch_variance(probs), slowness])
+    worst = np.unique(np.argsort(np.concatenate(scores, axis=1), axis=1)[:, -_WORST:])
+    rows, classes = np.divmod(worst, model.num_classes)
+    probs = np.concatenate(list(probability_blocks(model, weights, x[rows])), axis=1)
+    return probs[:, np.arange(len(rows)), classes].reshape(chains, draws, -1)
 
 
 def total_log_likelihood(
@@ -55,7 +56,3 @@ def total_log_likelihood(
 def _batch_variance(values: np.ndarray) -> np.ndarray:
     batches = np.array_split(values, min(_BATCHES, values.shape[1]), axis=1)
     return np.concatenate([batch.mean(axis=1) for batch in batches]).var(axis=0, dtype=float)
-
-
-def _highest(scores: np.ndarray) -> np.ndarray:
-    return np.unique(np.argsort(scores, axis=1)[:, -_WORST:])

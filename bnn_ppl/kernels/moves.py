@@ -13,17 +13,20 @@ from bnn_ppl.kernels.target import Point, Target
 
 LogDensity = Callable[[Point], Array]
 
-# The energy error past which NumPyro calls a trajectory divergent.
-_DIVERGENCE = 1000.0
-
 
 class Outcome(NamedTuple):
-    """The point after a move, and how the move went."""
+    """The point after a move, and the probability that the proposal had."""
 
     point: Point
     accept_prob: Array
-    diverging: Array
-    gradient: Array  # near the proposal; zero if the move uses none
+
+
+class Proposal(NamedTuple):
+    """Where a trajectory ends, the kinetic energy that it lost, and the last gradient."""
+
+    point: Point
+    kinetic_loss: Array
+    gradient: Array
 
 
 def acceptance(log_ratio: Array) -> Array:
@@ -50,42 +53,37 @@ def random_walk(
 ) -> Outcome:
     """Propose a symmetric `jump`, and accept it if `uniform` is small enough."""
     proposal = target.evaluate(point.position + jump)
-    return _decide(point, proposal, log_density(proposal) - log_density(point), uniform)
+    return decide(point, proposal, log_density(proposal) - log_density(point), uniform)
 
 
-def hamiltonian(
-    target: Target,
-    log_density: LogDensity,
-    point: Point,
-    momentum: Array,
-    uniform: Array,
-    step: Array,
-    num_steps: Array,
-) -> Outcome:
-    """Follow one trajectory with a `step` per coordinate, which acts as a diagonal mass matrix."""
+def trajectory(
+    target: Target, beta: Array, position: Array, momentum: Array, step: Array, num_steps: Array
+) -> Proposal:
+    """Follow Hamilton's equations with a `step` per coordinate, which acts as a mass matrix."""
     _, leapfrog = velocity_verlet(
-        lambda position: -log_density(target.evaluate(position)), euclidean_kinetic_energy
+        lambda z: -target.evaluate(z).log_density(beta), euclidean_kinetic_energy
     )
     unit_mass = jnp.ones_like(momentum)
 
-    def advance(_: Array, state: IntegratorState) -> IntegratorState:
-        # Only the last energy is needed: dropping the others lets XLA skip their logarithms.
-        return leapfrog(step, unit_mass, state)._replace(potential_energy=None)
-
     # Half a step out of phase, the trajectory begins and ends with a drift. It then needs no
     # gradient at its start, which a swap would have left at the wrong temperature.
-    behind = point.position - step * momentum / 2
-    end = lax.fori_loop(0, num_steps, advance, IntegratorState(behind, momentum, None, 0 * step))
-    end_momentum = end.r - step * end.z_grad / 2
-    proposal = target.evaluate(end.z + step * end_momentum / 2)
-    kinetic_loss = jnp.sum(momentum**2 - end_momentum**2) / 2
-    log_ratio = log_density(proposal) - log_density(point) + kinetic_loss
-    outcome = _decide(point, proposal, log_ratio, uniform)
-    return outcome._replace(diverging=~(log_ratio > -_DIVERGENCE), gradient=end.z_grad)
+    def closing_momentum(state: IntegratorState) -> Array:
+        return state.r - step * state.z_grad / 2
+
+    def advance(_: Array, carry: tuple[IntegratorState, Array]) -> tuple[IntegratorState, Array]:
+        # Only the last energy is needed: dropping the others lets XLA skip their logarithms.
+        state = leapfrog(step, unit_mass, carry[0])._replace(potential_energy=None)
+        # Outside the loop this would fuse into the likelihood, and stop it from vectorizing.
+        return state, state.z + step * closing_momentum(state) / 2
+
+    start = IntegratorState(position - step * momentum / 2, momentum, None, jnp.zeros_like(step))
+    end, landing = lax.fori_loop(0, num_steps, advance, (start, position))
+    kinetic_loss = jnp.sum(momentum**2 - closing_momentum(end) ** 2) / 2
+    return Proposal(target.evaluate(landing), kinetic_loss, end.z_grad)
 
 
-def _decide(point: Point, proposal: Point, log_ratio: Array, uniform: Array) -> Outcome:
+def decide(point: Point, proposal: Point, log_ratio: Array, uniform: Array) -> Outcome:
+    """Make the Metropolis choice between a point and a proposal."""
     # An infinite density would hold the chain for ever, so it counts as undefined.
     probability = acceptance(jnp.where(proposal.log_density() == jnp.inf, jnp.nan, log_ratio))
-    chosen = choose(uniform < probability, proposal, point)
-    return Outcome(chosen, probability, jnp.array(False), jnp.zeros_like(point.position))
+    return Outcome(choose(uniform < probability, proposal, point), probability)

@@ -1,18 +1,20 @@
 """Non-reversible parallel tempering, with a ladder and explorers that tune themselves."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax, random
 from numpyro.infer import init_to_sample
 
 from bnn_ppl._checks import number_between, one_of, whole_number
 from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.kernels.ladder import equalize, first_ladder, interpolate, respace
-from bnn_ppl.kernels.moves import Outcome, choose, draw_noise, hamiltonian, random_walk
+from bnn_ppl.kernels.moves import Outcome, Proposal, decide, draw_noise, trajectory
 from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
 from bnn_ppl.kernels.swaps import even_odd, track_trips
 from bnn_ppl.kernels.target import Point, Target
@@ -36,6 +38,8 @@ _CARRIER_DIVISOR = 6
 _JITTER = (0.4, 1.6)
 # Far from the counters that the other numbers of an iteration use.
 _PRIOR_STREAM = 2**32 - 1
+# The energy error past which NumPyro calls a trajectory divergent.
+_DIVERGENCE = 1000.0
 # An undefined likelihood is a zero one, as it is to the explorers.
 _UNDEFINED: dict[str, Any] = dict.fromkeys(("nan", "posinf", "neginf"), -float("inf"))
 
@@ -161,7 +165,8 @@ class ParallelTempering(Kernel):
 
     def _step(self, target: Target, state: TemperingState, key: Array) -> TemperingState:
         noise = self._draw(target, key)
-        moved, num_steps = self._explore(target, state, noise)
+        proposal, num_steps = self._propose(target, state, noise)
+        moved, log_ratio = _accept(state, proposal, noise.accept)
         order, swap_prob = even_odd(state.ladder, moved.point.log_likelihood, noise.swap[1:])
         points = members(moved.point, order)
         if self._symmetry_moves:
@@ -169,7 +174,7 @@ class ParallelTempering(Kernel):
         heading, finished = track_trips(state.heading[order])
         warming_up = state.i < state.num_warmup
         state = state._replace(
-            diverging=moved.diverging[-1],
+            diverging=~(log_ratio[-1] > -_DIVERGENCE) & (self._explorer == "hmc"),
             num_steps=num_steps.sum(),
             pair_swap_prob=swap_prob,
             communication_barrier=jnp.sum(1 - swap_prob),
@@ -177,7 +182,9 @@ class ParallelTempering(Kernel):
             heading=heading,
             **population_fields(target, points, moved.accept_prob),
         )
-        state = lax.cond(warming_up, partial(self._adapt, moved), lambda same: same, state)
+        state = lax.cond(
+            warming_up, partial(self._adapt, proposal.gradient), lambda same: same, state
+        )
         return state._replace(i=state.i + 1)
 
     def _draw(self, target: Target, key: Array) -> _Noise:
@@ -188,39 +195,30 @@ class ParallelTempering(Kernel):
         prior_draw = target.prior_draw(random.fold_in(key, _PRIOR_STREAM), normal[0])
         return _Noise(prior_draw, normal, symmetry, *uniform.T)
 
-    def _explore(
+    def _propose(
         self, target: Target, state: TemperingState, noise: _Noise
-    ) -> tuple[Outcome, Array]:
-        """Move every rung within its own density; also count the steps of each explorer."""
+    ) -> tuple[Proposal, Array]:
+        """Propose a move on every rung; also count each explorer's steps."""
+        jitter = _JITTER[0] + (_JITTER[1] - _JITTER[0]) * noise.jitter
+        # The prior's rung makes a move of length 0 from a fresh draw.
+        steps = jax.vmap(Tuning.scaled)(state.adapt_state, jitter).at[0].set(0.0)
+        starts = state.points.position.at[0].set(noise.prior_draw)
+        most = np.full(self._num_rungs, math.ceil(self._max_num_steps / _CARRIER_DIVISOR))
+        most[0], most[-1] = 0, self._max_num_steps
+        if self._explorer == "random_walk":
+            points = each_member(target.evaluate, starts + steps * noise.normal)
+            return Proposal(points, jnp.zeros(len(most)), 0 * steps), jnp.minimum(most, 1)
+        wanted = jnp.ceil(_TRAJECTORY * jnp.exp(-state.adapt_state.log_step))
+        counts = jnp.minimum(jnp.maximum(wanted, 1), most).astype(int)
+        moves = (state.ladder, starts, noise.normal, steps, counts)
+        return each_member(partial(trajectory, target), *moves), counts
 
-        def move(
-            beta: Array, point: Point, tuning: Tuning, normal: Array, accept: Array, jitter: Array
-        ) -> tuple[Outcome, Array]:
-            density = partial(Point.log_density, beta=beta)
-            step = tuning.scaled(_JITTER[0] + (_JITTER[1] - _JITTER[0]) * jitter)
-            if self._explorer == "random_walk":
-                return random_walk(target, density, point, step * normal, accept), jnp.array(1)
-            wanted = jnp.ceil(_TRAJECTORY * jnp.exp(-tuning.log_step))
-            most = self._max_num_steps / jnp.where(beta == 1, 1, _CARRIER_DIVISOR)
-            count = jnp.clip(wanted, 1, jnp.ceil(most)).astype(int)
-            return hamiltonian(target, density, point, normal, accept, step, count), count
-
-        numbers = (noise.normal, noise.accept, noise.jitter)
-        rungs = (state.ladder, state.points, state.adapt_state, *numbers)
-        warm, num_steps = each_member(move, *members(rungs, slice(1, None)))
-        # A draw can underflow onto the edge of its support, where it has no unconstrained value.
-        fresh = target.evaluate(noise.prior_draw)
-        hot = choose(jnp.isfinite(fresh.log_prior), fresh, members(state.points, 0))
-        hot = hot._replace(log_likelihood=jnp.nan_to_num(hot.log_likelihood, **_UNDEFINED))
-        first = Outcome(hot, jnp.ones(()), jnp.array(False), jnp.zeros(target.dim))
-        return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, warm), num_steps
-
-    def _adapt(self, moved: Outcome, state: TemperingState) -> TemperingState:
+    def _adapt(self, gradient: Array, state: TemperingState) -> TemperingState:
         wanted = self._target_accept_prob
         if self._explorer == "random_walk":
             wanted = walk_acceptance(state.points.position.shape[1])
-        weight = moved.accept_prob[:, None]
-        gradients = jnp.where(weight > 0, weight * moved.gradient**2, 0.0)
+        weight = state.rung_accept_prob[:, None]
+        gradients = jnp.where(weight > 0, weight * gradient**2, 0.0)
         excess = state.rung_accept_prob - wanted
         state = state._replace(
             adapt_state=jax.vmap(observe)(state.adapt_state, state.points.position, excess),
@@ -228,6 +226,17 @@ class ParallelTempering(Kernel):
             round_gradients=state.round_gradients + gradients,
         )
         return lax.cond(ends_round(state.i, state.num_warmup), _retune, lambda same: same, state)
+
+
+def _accept(state: TemperingState, proposal: Proposal, uniforms: Array) -> tuple[Outcome, Array]:
+    """Decide on each rung's proposal; also give the log Metropolis ratios."""
+    points = proposal.point
+    points = points._replace(log_likelihood=jnp.nan_to_num(points.log_likelihood, **_UNDEFINED))
+    gain = points.log_density(state.ladder) - state.points.log_density(state.ladder)
+    # A prior draw stands, unless it underflowed onto the edge of its support.
+    fresh = jnp.where(jnp.isfinite(points.log_prior[0]), 0.0, jnp.nan)
+    log_ratio = (gain + proposal.kinetic_loss).at[0].set(fresh)
+    return jax.vmap(decide)(state.points, points, log_ratio, uniforms), log_ratio
 
 
 def _retune(state: TemperingState) -> TemperingState:

@@ -43,7 +43,7 @@ def sample(
     thinning: int = 1,
     seed: int = 0,
     progress_bar: bool = True,
-    max_samples: int = 20_000,
+    max_samples: int = 16_000,
     model_kwargs: Mapping[str, Any] | None = None,
     init_params: Any = None,
     extra_fields: Sequence[str] = (),

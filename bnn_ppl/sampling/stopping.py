@@ -13,8 +13,8 @@ FIRST_STAGE = 1000
 # Stopping at the first pass would favour lucky estimates, and leave no room for unseen rows.
 _RHAT_GOAL = 1 + (MAX_RHAT - 1) * 0.6
 _ESS_GOAL = 2 * MIN_ESS
-_ERROR_GOAL = MAX_PREDICTION_ERROR * 0.4
-_GROWTH = (1.25, 2.0)
+_ERROR_GOAL = MAX_PREDICTION_ERROR * 0.45
+_GROWTH = (1.2, 2.0)
 
 
 def growth(report: ConvergenceReport, idata: Any, mirrored: MLP | None) -> float:
