@@ -46,7 +46,7 @@ def equalize(rejections: Array) -> Array:
 
 def interpolate(values: Array, rungs: Array) -> Array:
     """Read values, stored one per rung on the first axis, at fractional rungs."""
-    weights = jnp.maximum(1 - jnp.abs(rungs[:, None] - jnp.arange(len(values))), 0.0)
+    weights = jnp.maximum(1 - jnp.abs(rungs[:, None] - jnp.arange(len(values))[None]), 0.0)
     return jnp.tensordot(weights, values, axes=1, precision="highest")
 
 

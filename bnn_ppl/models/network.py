@@ -49,7 +49,7 @@ def _affine(weight: Array, bias: Array, h: Array) -> Array:
 @jax.custom_jvp
 def _narrow_affine(weight: Array, bias: Array, h: Array) -> Array:
     # A sum of scaled rows fuses with the activation into one loop.
-    return sum((weight[:, k, None] * h[k] for k in range(h.shape[0])), start=bias[:, None])
+    return sum((weight[:, k, None] * h[k, None] for k in range(h.shape[0])), start=bias[:, None])
 
 
 @_narrow_affine.defjvp

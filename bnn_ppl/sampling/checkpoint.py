@@ -51,16 +51,16 @@ class Checkpoint:
         """Yield the stored segments, and cut off whatever follows the last whole one."""
         while (payload := self._read()) is not None:
             with np.load(io.BytesIO(payload), allow_pickle=False) as record:
-                first, stop, device, iteration, num_state, num_draws = record["index"].tolist()
+                first, stop, number, iteration, num_state, num_draws = record["index"].tolist()
                 state = [record[f"state{k}"] for k in range(num_state)]
                 draws = [record[f"draws{k}"] for k in range(num_draws)]
-            yield Segment(Group(range(first, stop), device, iteration, state), draws)
+            yield Segment(Group(range(first, stop), number, iteration, state), draws)
         self._file.truncate(self._file.tell())
 
     def append(self, segment: Segment) -> None:
         """Add a segment, at a cost that depends on that segment alone."""
         group, state = segment.group, segment.group.state or []
-        index = [group.chains.start, group.chains.stop, group.device, group.iteration]
+        index = [group.chains.start, group.chains.stop, group.number, group.iteration]
         arrays: dict[str, Any] = {"index": [*index, len(state), len(segment.draws)]}
         arrays |= {f"state{k}": values for k, values in enumerate(state)}
         arrays |= {f"draws{k}": values for k, values in enumerate(segment.draws)}

@@ -67,9 +67,9 @@ class Program:
         inputs = (np.uint32(0), np.zeros(size, np.uint32), params, job.arguments.arrays)
         compiler = ThreadPoolExecutor(2)
         start = on_device(traced.start).lower(*inputs)
-        self._start = compiler.submit(start.compile)
-        self.state = start.out_info[0]
-        state = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.state]
+        # It runs once, so optimizing it would cost more than it saves.
+        self._start = compiler.submit(start.compile, {"xla_backend_optimization_level": 0})
+        state = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in start.out_info[0]]
         block = on_device(traced.block).lower(state, np.int32(0), job.arguments.arrays)
         self._block = compiler.submit(block.compile)
         compiler.shutdown(wait=False)

@@ -35,7 +35,7 @@ class Runner:
         self._job, self._groups = job, groups
         # Trace here, where Ctrl-C works and where a bad model fails before any work is sent.
         first, *_ = [
-            program_for(job, len(group.chains), group.device)
+            program_for(job, len(group.chains), group.number)
             for group in (groups if local else groups[:1])
         ]
         fields, self._structure = jax.tree.flatten(first.record)
@@ -59,7 +59,7 @@ class Runner:
         stop = self._job.schedule.kept_before(group.iteration)
         for field, new in zip(self._draws, segment.draws, strict=True):
             field[group.chains.start : group.chains.stop, stop - new.shape[1] : stop] = new
-        self._groups[group.device] = group
+        self._groups[group.number] = group
 
     def run_to(
         self, stop: int, pool: Executor, seconds: float, bar: Any, checkpoint: Checkpoint | None

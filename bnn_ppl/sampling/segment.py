@@ -17,7 +17,7 @@ class Group(NamedTuple):
     """Chains that run together, and how far they have come."""
 
     chains: range
-    device: int
+    number: int  # also picks the device
     iteration: int = 0
     state: list[np.ndarray] | None = None
     block: int = 1  # affects only the timing: draws do not depend on where blocks end
@@ -33,7 +33,7 @@ class Segment(NamedTuple):
 def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
     """Advance `group` for about `seconds`, but not past iteration `stop`."""
     with jax.enable_x64(job.x64):
-        program = program_for(job, len(group.chains), group.device)
+        program = program_for(job, len(group.chains), group.number)
         arrays = jax.device_put(job.arguments.arrays, program.device)
         state = group.state or program.start(job, group.chains, arrays)
         program.wait()

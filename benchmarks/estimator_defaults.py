@@ -1,0 +1,52 @@
+"""Cross-validated log-loss of candidate defaults, on the training rows alone.
+
+Short NUTS runs stand in for the default sampler: they rank priors at a fraction of the cost.
+"""
+
+import warnings
+
+import numpy as np
+from common import print_header, print_machine, print_row
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from tables import NAMES, split
+
+import bnn_ppl as bnn
+
+FOLDS = 4
+# Hidden units, activation, prior variance, fan-in scaling, hierarchical.
+CANDIDATES = [
+    (8, "sigmoid", 10.0, False, False),
+    (8, "tanh", 1.0, False, False),
+    (8, "tanh", 10.0, True, False),
+    (8, "tanh", 1.0, True, True),
+    (8, "tanh", 4.0, True, True),
+    (8, "relu", 1.0, True, True),
+    (8, "elu", 1.0, True, True),
+    (16, "tanh", 4.0, True, True),
+]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", bnn.ConvergenceWarning)
+    print_machine("scikit-learn")
+    print_header(
+        "Units", "Activation", "Variance", "Fan-in", "Hierarchical", *NAMES, "Geometric mean"
+    )
+    keys = ("hidden_layer_sizes", "activation", "prior_variance", "fan_in", "hierarchical")
+    short = {"sampler": "nuts", "num_warmup": 150, "num_samples": 250, "num_chains": 2}
+    for candidate in CANDIDATES:
+        classifier = bnn.BNNClassifier(
+            **dict(zip(keys, candidate, strict=True)), **short, random_state=0
+        )
+        losses = []
+        for name in NAMES:
+            x, _, y, _ = split(name)
+            folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
+            losses.append(
+                -cross_val_score(classifier, x, y, cv=folds, scoring="neg_log_loss").mean()
+            )
+        print_row(*candidate, *(f"{loss:.3f}" for loss in (*losses, np.exp(np.log(losses).mean()))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+import os
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import bnn_ppl as bnn
+
+matplotlib.use("agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory):
+    """Let the workers and child processes of this run reuse each other's compiled code."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    options = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0.0}
+    for name, value in options.items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+
+
+@pytest.fixture
+def quick_compiles(monkeypatch):
+    """Toy models spend their time compiling, so skip the optimizer for them."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def rank_promotion():
+    """Some of NumPyro's and ArviZ's own code promotes ranks."""
+    with jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def xor():
+    return bnn.datasets.load("noisy_xor")
+
+
+@pytest.fixture(scope="session")
+def xor_model():
+    return bnn.MLP([2, 2, 1])
+
+
+@pytest.fixture(scope="session")
+def walk(xor, xor_model):
+    """Sample noisy XOR by the paper's MH; every call shares one compiled program."""
+
+    def run(**options):
+        options = {"num_warmup": 100, "num_samples": 400, "progress_bar": False} | options
+        kernel = bnn.RandomWalkMetropolis(xor_model, 0.02**0.5)
+        return bnn.sample(kernel, xor.x_train, xor.y_train, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def walked(walk):
+    return walk(save_warmup=True, log_likelihood=True)
+
+
+@pytest.fixture(scope="session")
+def tempered(xor, xor_model):
+    """The default fit of noisy XOR."""
+    return bnn.sample(xor_model, xor.x_train, xor.y_train, progress_bar=False)
+
+
+@pytest.fixture
+def no_compiling(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise AssertionError("a program was compiled")
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", refuse)

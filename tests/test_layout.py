@@ -1,0 +1,21 @@
+import re
+from pathlib import Path
+
+import bnn_ppl
+
+PACKAGE = Path(bnn_ppl.__file__).parent
+# The order of docs/layout.md. A part may import only those after it.
+ORDER = (
+    "__main__ cli paper __init__ storage estimator plots sampling diagnostics ensemble prediction "
+    "results kernels models datasets _runtime _checks _version"
+).split()
+OWNERS = {"sklearn": {"estimator"}, "matplotlib": {"plots", "paper"}, "arviz": {"results"}}
+
+
+def test_imports_point_one_way():
+    for file in PACKAGE.rglob("*.py"):
+        part = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for top, below in re.findall(r"^\s*(?:from|import) (\w+)\.?(\w*)", file.read_text(), re.M):
+            assert part in OWNERS.get(top, {part}), file
+            if top == "bnn_ppl":
+                assert ORDER.index(below or "__init__") >= ORDER.index(part), file
