@@ -1,6 +1,6 @@
 """Cross-validated log-loss of candidate defaults, on the training rows alone.
 
-Short NUTS runs stand in for the default sampler: they rank priors at a fraction of the cost.
+The runs are short: they rank priors at a fraction of the cost of converged ones.
 """
 
 import warnings
@@ -12,28 +12,26 @@ from tables import NAMES, split
 
 import bnn_ppl as bnn
 
-FOLDS = 4
+FOLDS = 3
 # Hidden units, activation, prior variance, fan-in scaling, hierarchical.
 CANDIDATES = [
     (8, "sigmoid", 10.0, False, False),
-    (8, "tanh", 1.0, False, False),
     (8, "tanh", 10.0, True, False),
     (8, "tanh", 1.0, True, True),
     (8, "tanh", 4.0, True, True),
     (8, "relu", 1.0, True, True),
-    (8, "elu", 1.0, True, True),
-    (16, "tanh", 4.0, True, True),
+    (16, "relu", 4.0, True, True),
 ]
 
 
 def main() -> None:
-    warnings.simplefilter("ignore", bnn.ConvergenceWarning)
+    warnings.simplefilter("ignore", UserWarning)  # of short chains and of outlying rows
     print_machine("scikit-learn")
     print_header(
         "Units", "Activation", "Variance", "Fan-in", "Hierarchical", *NAMES, "Geometric mean"
     )
     keys = ("hidden_layer_sizes", "activation", "prior_variance", "fan_in", "hierarchical")
-    short = {"sampler": "nuts", "num_warmup": 150, "num_samples": 250, "num_chains": 2}
+    short = {"num_warmup": 100, "num_samples": 200, "num_chains": 2}
     for candidate in CANDIDATES:
         classifier = bnn.BNNClassifier(
             **dict(zip(keys, candidate, strict=True)), **short, random_state=0

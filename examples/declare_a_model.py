@@ -10,7 +10,7 @@ model = bnn.MLP([6, 3, 3], activation="tanh", prior_variance=4.0)
 kernels = {
     "random walk": bnn.RandomWalkMetropolis(model),
     "power posterior": bnn.PowerPosterior(model, temperatures=[0.3, 0.6, 1.0]),
-    "HMC": HMC(model, trajectory_length=3.0),
+    "HMC": HMC(model, trajectory_length=1.0),
 }
 for name, kernel in kernels.items():
     idata = bnn.sample(kernel, data.x_train, data.y_train, num_warmup=1000, num_samples=3000)

@@ -62,7 +62,7 @@ def test_two_hundred_dimensions_in_bounded_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_allclose(ess, 20_000 / 3, rtol=0.1)  # n (1 - rho) / (1 + rho)
-    assert peak < 10 * draws[0].nbytes  # all lags at once would take 200 times as much
+    assert peak < 10 * draws.nbytes  # all lags at once would take 200 times as much
     assert 1 < bnn.multi_rhat(draws) < 1.05
 
 

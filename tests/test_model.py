@@ -109,6 +109,15 @@ def test_prior_has_the_stated_variances():
         assert draws[name].var() == pytest.approx(variance, rel=4.5 * (2 / draws[name].size) ** 0.5)
 
 
+def test_prior_draws_follow_the_model():
+    model = bnn.MLP([2, 2], prior_variance=3.0, fan_in=True, hierarchical=True)
+    ours = model.sample_prior(3000)
+    theirs = Predictive(model, num_samples=3000)(jax.random.key(0), np.zeros((1, 2)))
+    for name, values in ours.items():
+        first, second = (np.reshape(v, (3000, -1))[:, 0] for v in (values, theirs[name]))
+        assert stats.ks_2samp(first, second).pvalue > 1e-4
+
+
 def test_parameters_are_in_the_papers_order():
     model = bnn.MLP([2, 2, 1])
     weights = {k: v.tolist() for k, v in model.unflatten(np.arange(1, 10)).items()}

@@ -26,11 +26,11 @@ class Whitened(NamedTuple):
     factor: np.ndarray
 
 
-def require_room(draws: int, dim: int, matrices: int) -> None:
+def require_room(draws: int, dim: int, matrices: int, workers: int) -> None:
     """Refuse a dimension whose working arrays and `matrices` results cannot be held."""
     fits_in_memory(
         f"MINSE of {draws:,} draws in {dim:,} dimensions",
-        8 * (8 * draws * dim + (matrices + 16) * dim**2),
+        8 * (workers * (8 * draws * dim + 16 * dim**2) + matrices * dim**2),
         "Select fewer coordinates (var_names=), or thin the draws.",
     )
 

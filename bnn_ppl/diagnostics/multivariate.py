@@ -1,16 +1,23 @@
 """Multivariate ESS and PSRF, on (chain, draw, dim) arrays."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
+from bnn_ppl._runtime import num_cores
 from bnn_ppl.diagnostics.initial_sequence import (
     DegenerateChainError,
     initial_sequence,
     require_room,
     whiten,
 )
+
+_SMALL_CHAIN = 100_000
+_MOST_WORKERS = 4  # each holds several copies of a chain
 
 
 class Covariances(NamedTuple):
@@ -23,15 +30,22 @@ class Covariances(NamedTuple):
 def covariances(draws: np.ndarray, kind: str = "minse", adjust: bool = False) -> Covariances:
     """Estimate each chain's MINSE, or its sample covariance if `kind` is "empirical"."""
     chains, size, dim = draws.shape
-    require_room(size, dim, chains)
+    workers = min(chains, num_cores(), _MOST_WORKERS) if size * dim > _SMALL_CHAIN else 1
+    require_room(size, dim, chains, workers)
     result = Covariances(np.empty((chains, dim, dim)), np.empty(chains))
-    for index, chain in enumerate(draws):
+
+    def estimate_one(index: int) -> None:
         label = f"draws: chain {index}"
-        white = whiten(chain, label)
+        white = whiten(draws[index], label)
         estimate = initial_sequence(white, label, adjust) if kind == "minse" else np.eye(dim)
         matrix = white.factor @ estimate @ white.factor.T
         result.matrices[index] = (matrix + matrix.T) / 2
         result.log_inflation[index] = np.linalg.slogdet(estimate).logabsdet
+
+    # BLAS's own threads only spin on matrices this small; a thread per chain does pay.
+    limit = threadpool_limits(1, "blas") if size * dim > _SMALL_CHAIN else nullcontext()
+    with limit, ThreadPoolExecutor(workers) as pool:
+        list(pool.map(estimate_one, range(chains)))
     return result
 
 

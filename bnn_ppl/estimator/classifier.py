@@ -69,7 +69,7 @@ class BNNClassifier(ClassifierMixin, BaseEstimator):
         hidden_layer_sizes: int | Sequence[int] = (8,),
         *,
         activation: Activation | Sequence[Activation] = "tanh",
-        prior_variance: float | Sequence[float] = 1.0,
+        prior_variance: float | Sequence[float] = 4.0,
         fan_in: bool = True,
         hierarchical: bool = True,
         sampler: str = "tempering",

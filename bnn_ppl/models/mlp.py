@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,10 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.infer import Predictive
 
 from bnn_ppl._checks import number_between, one_of, seed_number, whole_number
-from bnn_ppl._runtime import MODEL_LOCK
 from bnn_ppl.models.inputs import PackedRows, check_features, check_labels
 from bnn_ppl.models.likelihood import class_probabilities, label_distribution
 from bnn_ppl.models.network import ACTIVATIONS, Activation, activation_name, forward
@@ -160,10 +157,18 @@ class MLP:
         dict
             Arrays by site name, with the draws on the first axis.
         """
-        count, key = whole_number("num_samples", num_samples), jax.random.key(seed_number(seed))
-        with MODEL_LOCK:
-            draws = _prior_draws(self, count, key)
-        return {name: np.asarray(values) for name, values in draws.items()}
+        count, rng = (
+            whole_number("num_samples", num_samples),
+            np.random.default_rng(seed_number(seed)),
+        )
+        scales, draws = prior_scales(self), {}
+        for name, shape in weight_shapes(self).items():
+            draws[latent_name(self, name)] = rng.normal(0.0, scales[name], (count, *shape))
+        for j in range(1, len(self.layers)) if self.hierarchical else ():
+            draws[f"scale{j}"] = scale = rng.lognormal(0.0, 1.0, count)
+            draws[f"W{j}"] = scale[:, None, None] * draws[f"W{j}_raw"]
+            draws[f"b{j}"] = scale[:, None] * draws[f"b{j}_raw"]
+        return {name: values.astype(jnp.result_type(float)) for name, values in draws.items()}
 
 
 def require_mlp(model: Any) -> MLP:
@@ -251,11 +256,6 @@ def _draw_weights(model: MLP) -> dict[str, Any]:
             for name in (f"W{j}", f"b{j}"):
                 weights[name] = numpyro.deterministic(name, scale * weights[name])
     return weights
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _prior_draws(model: MLP, count: int, key: jax.Array) -> dict[str, jax.Array]:
-    return Predictive(partial(_draw_weights, model), num_samples=count, parallel=True)(key)
 
 
 def _per_layer(name: str, value: Any, count: int, layer: str) -> tuple[Any, ...]:

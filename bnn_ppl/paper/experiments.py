@@ -2,7 +2,6 @@
 
 import time
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -47,15 +46,12 @@ def table_row(row: Row, size: Size, seed: int, progress_bar: bool) -> Result:
     model = make_model(problem)
     theta, rates, reruns = _chains(problem, row.sampler, row.dataset, size, seed, progress_bar)
     kept, tail = theta[:, size.burn_in :], theta[:, -size.predictive_draws :]
-    with ThreadPoolExecutor(2) as pool:
-        ess, psrf = pool.submit(bnn.multi_ess, kept), pool.submit(bnn.multi_rhat, kept)
-        empirical = pool.submit(bnn.multi_rhat, kept, "empirical")
     rng = _generator(seed, row.dataset, "prior")
     priors = (model.sample_prior(size.predictive_draws, _seed(rng)) for _ in tail)
     result = {
-        "psrf": psrf.result(),
-        "psrf_empirical": empirical.result(),
-        "ess": ess.result(),
+        "psrf": bnn.multi_rhat(kept),
+        "psrf_empirical": bnn.multi_rhat(kept, "empirical"),
+        "ess": bnn.multi_ess(kept),
         "accuracy": [_accuracy(model, model.unflatten(chain), data) for chain in tail],
         "prior_accuracy": [_accuracy(model, draws, data) for draws in priors],
         "acceptance_rate": rates,

@@ -72,7 +72,7 @@ def _traces(rows: Mapping[Row, Result], size: Size) -> Figure:
 def _ensemble(ensemble: Result, metropolis: Result | None) -> Figure:
     data = bnn.datasets.load("noisy_xor")
     figure, (left, middle, right) = _panels(3, 3)
-    labels = [f"train, y = {y}" for y in data.y_train] + [f"unseen, y = {y}" for y in data.y_test]
+    labels = [f"train, y = {y}" for y in data.y_train] + [f"test, y = {y}" for y in data.y_test]
     plots.points(np.concatenate([data.x_train, data.x_test]), labels, ax=left)
     plots.parallel_coordinates(ensemble["members"], num_lines=100, ax=middle)
     draws = {"MH, exact XOR": ensemble["exact_xor_chain"]}
@@ -132,6 +132,7 @@ def _uncertainty(dataset: str, result: Result) -> Figure:
         x = bnn.datasets.load(dataset, standardize=False).x_test[:, columns]
         plots.points(x, names[y], feature_names=("tail (mm)", "weight (g)"), marked=marked, ax=left)
         others = np.setdiff1d(rows, ends)
+        others = others[np.argsort(probs[others, y[others]])]
         spaced = np.linspace(0, len(others) - 1, _HAWKS_SHOWN - len(ends)).astype(int)
         rows = np.union1d(others[spaced], ends).astype(int)
     else:

@@ -92,6 +92,7 @@ def heatmap(
     if colorbar:
         ax.figure.colorbar(image, ax=ax, label="probability of class 1")
     ax.set(xlabel="$x_1$", ylabel="$x_2$")
+    ax.locator_params(nbins=4)
     return ax
 
 

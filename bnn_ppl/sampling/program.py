@@ -103,6 +103,8 @@ class _Tracing:
     def start(self, seed: Any, chains: Any, params: Any, arrays: list[Any]) -> Any:
         def first(key: Any, own_params: Any) -> Any:
             state = self._begin(key, own_params, arrays)[1]
+            self._whole = jax.eval_shape(lambda: state)
+            state = self._lean(state)
             leaves, self._structure = jax.tree.flatten(state)
             self._key_kinds = [random.key_impl(a) if _is_key(a) else None for a in leaves]
             return _plain(state), getattr(state, "potential_energy", jnp.zeros(()))
@@ -128,8 +130,8 @@ class _Tracing:
             # Starting it again binds its closures to this trace. XLA drops the work.
             key = random.split(random.key(0), self._size) if self._together else random.key(0)
             kernel = self._begin(key, jax.tree.map(jnp.asarray, self._prototype), arrays)[0]
-        read = self._reader(kernel, state, args, kwargs)
-        shapes = jax.eval_shape(read, state)
+        read = self._reader(kernel, self._whole, args, kwargs)
+        shapes = jax.eval_shape(read, self._whole)
         leaves = jax.tree.leaves(shapes)
         each = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
         self.capacity = int(np.clip(_BLOCK_BYTES // each, 4, _LONGEST_BLOCK))
@@ -138,14 +140,30 @@ class _Tracing:
         )
         step = self._stepper(kernel, state, args, kwargs)
 
+        # One write per dtype: many small ones would make XLA hand each iteration to other threads.
+        sizes: dict[Any, list[int]] = {}
+        for leaf in leaves:
+            sizes.setdefault(leaf.dtype, []).append(math.prod(leaf.shape))
+
         def iterate(k: Any, carry: Any) -> Any:
             new = step(carry[0], k)
-            pairs = zip(carry[1], jax.tree.leaves(read(new)), strict=True)
-            return new, [lax.dynamic_update_index_in_dim(out, v, k, 0) for out, v in pairs]
+            values = jax.tree.leaves(read(new))
+            rows = [
+                jnp.concatenate([jnp.ravel(v) for v in values if jnp.result_type(v) == d])
+                for d in sizes
+            ]
+            pairs = zip(carry[1], rows, strict=True)
+            return self._lean(new), [lax.dynamic_update_index_in_dim(a, b, k, 0) for a, b in pairs]
 
-        empty = [jnp.zeros((self.capacity, *leaf.shape), leaf.dtype) for leaf in leaves]
-        state, records = lax.fori_loop(0, count, iterate, (state, empty))
+        empty = [jnp.zeros((self.capacity, sum(each)), dtype) for dtype, each in sizes.items()]
+        state, tables = lax.fori_loop(0, count, iterate, (state, empty))
+        columns = {t.dtype: iter(lax.split(t, sizes[t.dtype], axis=1)) for t in tables}
+        records = [next(columns[leaf.dtype]).reshape(self.capacity, *leaf.shape) for leaf in leaves]
         return _plain(state), [r.swapaxes(0, 1) if self._together else r for r in records]
+
+    def _lean(self, state: Any) -> Any:
+        # Our kernels present their draw as z, but never read it back.
+        return state._replace(z=None) if isinstance(self._job.kernel, Kernel) else state
 
     def _begin(self, key: Any, params: Any, arrays: list[Any]) -> tuple[Any, Any]:
         kernel, num_warmup = fresh_copy(self._job.kernel), self._job.schedule.num_warmup
