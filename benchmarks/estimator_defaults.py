@@ -17,6 +17,8 @@ FOLDS = 3
 CANDIDATES = [
     (8, "sigmoid", 10.0, False, False),
     (8, "tanh", 10.0, True, False),
+    (8, "sigmoid", 1.0, False, True),
+    (8, "sigmoid", 4.0, True, True),
     (8, "tanh", 1.0, True, True),
     (8, "tanh", 4.0, True, True),
     (8, "relu", 1.0, True, True),
@@ -28,7 +30,14 @@ def main() -> None:
     warnings.simplefilter("ignore", UserWarning)  # of short chains and of outlying rows
     print_machine("scikit-learn")
     print_header(
-        "Units", "Activation", "Variance", "Fan-in", "Hierarchical", *NAMES, "Geometric mean"
+        "Units",
+        "Activation",
+        "Variance",
+        "Fan-in",
+        "Hierarchical",
+        *NAMES,
+        "Mean",
+        "Geometric mean",
     )
     keys = ("hidden_layer_sizes", "activation", "prior_variance", "fan_in", "hierarchical")
     short = {"num_warmup": 100, "num_samples": 200, "num_chains": 2}
@@ -43,7 +52,10 @@ def main() -> None:
             losses.append(
                 -cross_val_score(classifier, x, y, cv=folds, scoring="neg_log_loss").mean()
             )
-        print_row(*candidate, *(f"{loss:.3f}" for loss in (*losses, np.exp(np.log(losses).mean()))))
+        print_row(
+            *candidate,
+            *(f"{loss:.3f}" for loss in (*losses, np.mean(losses), np.exp(np.log(losses).mean()))),
+        )
 
 
 if __name__ == "__main__":

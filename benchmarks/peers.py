@@ -30,7 +30,7 @@ import bnn_ppl as bnn
 from bnn_ppl.paper.settings import PROBLEMS
 
 CHAINS = 4
-SEEDS = range(3)
+SEEDS = range(2)
 RUNGS, LEAPFROGS = 16, 12
 # Draws per NUTS chain, particles per SMC run, and draws per replica-exchange chain.
 EFFORT = {
