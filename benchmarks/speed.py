@@ -31,7 +31,7 @@ from bnn_ppl.paper.experiments import make_kernel, make_model
 from bnn_ppl.paper.settings import PROBLEMS
 
 CHAINS = 4 * CORES
-LENGTH = {"MH": 20_000, "HMC": 2500}
+LENGTH = {"MH": 40_000, "HMC": 2500}
 
 
 def blackjax_chain(name: str, sampler: str) -> Callable:
@@ -127,7 +127,7 @@ def main(names: list[str]) -> None:
 
     draws = make_model(PROBLEMS["hawks"]).flatten(ours("hawks", "MH", 100_000, 1).posterior)[0]
     print(f"\nMINSE of {draws.shape}: {race({'': lambda: bnn.minse(draws)})[''][1]:.2f} s")
-    bars = race({bar: partial(ours, "hawks", "MH", 40_000, bar=bar) for bar in (True, False)}, 7)
+    bars = race({bar: partial(ours, "hawks", "MH", 20_000, bar=bar) for bar in (True, False)}, 7)
     print(f"Time with the progress bar over time without: {bars[True][1] / bars[False][1]:.3f}")
 
 

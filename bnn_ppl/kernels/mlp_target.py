@@ -31,7 +31,9 @@ class MLPTarget(Target):
         weights = {name: latents[name] for name in weight_shapes(self.model)}
         logits = forward(as_layers(weights), self.model.activation, self._rows.columns)
         by_row = label_distribution(logits).log_prob(self._labels)
-        log_likelihood = jnp.where(self._rows.is_real, by_row, 0.0).sum()
+        # XLA vectorizes a product with the mask, but not a sum.
+        mask = jnp.broadcast_to(self._rows.is_real, by_row.shape).astype(by_row.dtype)
+        log_likelihood = jnp.dot(by_row, mask, precision="highest")
         constant = float(np.log(self._scales * math.sqrt(2 * math.pi)).sum())
         standard = position * jnp.asarray(1 / self._scales, position.dtype)
         return Point(position, -jnp.sum(standard**2) / 2 - constant, log_likelihood)
