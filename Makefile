@@ -20,12 +20,15 @@ docs: $(VENV)/.has-dev
 
 bench-setup: $(VENV)/.has-bench
 
-# uv does the installing: it is several times faster than pip.
-$(BIN)/uv:
+$(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+	@touch $@
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.$(if $(filter demo,$*),,[$*])'
+# uv is several times faster, but only pip reads pip's configuration.
+$(VENV)/.has-%: TARGET = '.$(if $(filter demo,$*),,[$*])'
+$(VENV)/.has-%: pyproject.toml | $(VENV)/.created
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable $(TARGET) \
+	    || $(BIN)/python -m pip install --quiet --editable $(TARGET)
 	@touch $@

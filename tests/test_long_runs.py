@@ -36,10 +36,10 @@ def run(name, **options):
 
 def slow_down():
     """Make a run last long enough to be stopped part of the way."""
-    advance = segment.program_for
+    program_for = segment.program_for
 
     def slow(*args):
-        program = advance(*args)
+        program = program_for(*args)
         program.capacity = 16
         time.sleep(0.02)
         return program

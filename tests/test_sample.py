@@ -116,6 +116,7 @@ def test_init_params_and_float64(walk, xor_model):
     [
         {"num_samples": 0},
         {"num_samples": 10.5},
+        {"num_samples": 2**31},
         {"num_warmup": -1},
         {"num_chains": 0},
         {"thinning": 0},

@@ -85,7 +85,9 @@ def decisive_checks(idata: Any, model: MLP | None, x: Any = None) -> Convergence
         decisive["predictions"], prediction_error = mixing(probs), standard_error(probs)
     if log_likelihood is not None:
         decisive["log-likelihood"] = mixing(log_likelihood)
-    moving = (draws[:, 1:] != draws[:, :-1]).any(axis=-1).mean(axis=1)
+    # Symmetry moves change the weights even of a chain that is stuck.
+    path = draws if model is None or log_likelihood is None else log_likelihood[..., None]
+    moving = (path[:, 1:] != path[:, :-1]).any(axis=-1).mean(axis=1)
     return replace(
         report,
         decisive=decisive,

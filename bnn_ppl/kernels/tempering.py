@@ -82,7 +82,7 @@ class ParallelTempering(Kernel):
     """Non-reversible parallel tempering (Syed, Bouchard-Cote, Deligiannidis and Doucet 2022).
 
     The rungs target ``prior * likelihood ** beta``, from fresh prior draws at 0 to the
-    posterior at 1. Even and odd neighbours swap by turns. Warm-up spaces the ladder so that all
+    posterior at 1. Even and then odd neighbours swap. Warm-up spaces the ladder so that all
     pairs swap equally often, and tunes each rung's explorer; both are then frozen.
 
     Parameters

@@ -32,6 +32,7 @@ from bnn_ppl.sampling.stopping import FIRST_STAGE, growth
 # A segment is what Ctrl-C waits for and what a kill loses. Remote ones also pay for transport.
 _LOCAL_SECONDS = 0.15
 _REMOTE_SECONDS = 2.0
+_MOST_ITERATIONS = 2**31 - 1
 
 
 def sample(
@@ -122,6 +123,11 @@ def sample(
     else:
         budget = whole_number("num_samples", num_samples, thinning)
     num_warmup = whole_number("num_warmup", num_warmup, minimum=0)
+    if num_warmup + budget > _MOST_ITERATIONS:
+        raise ValueError(
+            f"num_warmup and num_samples add up to more than {_MOST_ITERATIONS:,} iterations, "
+            "which a chain cannot count. Run more chains instead."
+        )
     schedule = Schedule(num_warmup, budget % thinning, thinning, bool(save_warmup))
     one_of("chain_method", chain_method, (None, "parallel", "vectorized"))
     _check_executor(executor)
