@@ -1,6 +1,8 @@
-"""Process-wide resources: the tracing lock, the cores, and atomic file writes."""
+"""Process-wide resources: the tracing lock, cores, memory and atomic file writes."""
 
+import ctypes
 import os
+import platform
 import threading
 import uuid
 from collections.abc import Iterator
@@ -16,6 +18,12 @@ def num_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system, which glibc is slow to do for worker threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

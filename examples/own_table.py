@@ -9,10 +9,9 @@ from sklearn.model_selection import train_test_split
 
 import bnn_ppl as bnn
 
-table = pd.read_csv(files("bnn_ppl.datasets") / "penguins.csv").drop(columns="split")
-species = table.pop("species")
-columns = table[["bill_length_mm", "bill_depth_mm", "sex"]]
-x, x_test, y, y_test = train_test_split(columns, species, random_state=0)
+table = pd.read_csv(files("bnn_ppl.datasets") / "penguins.csv")
+columns = table[["bill_length_mm", "bill_depth_mm", "species"]]
+x, x_test, y, y_test = train_test_split(columns, table["sex"], random_state=0)
 
 bnn.save(bnn.BNNClassifier(random_state=0).fit(x, y), "penguins.nc")
 classifier = bnn.load("penguins.nc")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bnn_ppl._checks import seed_number
-from bnn_ppl._runtime import replacing
+from bnn_ppl._runtime import release_memory, replacing
 from bnn_ppl.paper import experiments, figures, settings, tables
 from bnn_ppl.paper.folder import Folder
 
@@ -38,6 +38,8 @@ def reproduce(
         if row not in results:
             results[row] = experiments.table_row(row, size, seed, progress_bar)
             folder.write(names[row], results[row])
+            results[row] = folder.read(names[row]) or {}  # copies, which hold no whole chain alive
+            release_memory()
         folder.write_text("table2.csv", tables.as_csv(tables.table2(results, quick)))
         print(_LINE.format(**tables.table2({row: results[row]}, quick)[0]) + note, flush=True)
     print(f"Table 2 done after {time.perf_counter() - began:.0f} s", flush=True)

@@ -26,7 +26,9 @@ def ladder(idata: Any, *, ax: Axes | None = None) -> Axes:
     """
     powers = _statistic(idata, "ladder")[1][:, -1]
     ax = _by_chain(ax, powers)
-    ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(powers[powers > 0].min())))
+    lowest = np.floor(np.log10(powers[powers > 0].min()))
+    ax.set_yscale("symlog", linthresh=10**lowest)
+    ax.set_yticks([0, *10.0 ** np.arange(lowest, 1)])
     ax.set(xlabel="rung", ylabel="inverse temperature", ylim=(0, 1.5))
     return ax
 
