@@ -62,7 +62,8 @@ def table_row(row: Row, size: Size, seed: int, progress_bar: bool) -> Result:
         result["traces"] = theta[..., row.traced - 1]
     if (row.dataset, row.sampler) == ("noisy_xor", "MH"):
         result["first_chain"] = kept[0]
-    return result | {"seconds": time.perf_counter() - began}
+    result["seconds"] = time.perf_counter() - began
+    return {name: np.array(value) for name, value in result.items()}  # a view would keep all chains
 
 
 def ensemble(size: Size, seed: int, progress_bar: bool) -> Result:

@@ -38,7 +38,6 @@ def reproduce(
         if row not in results:
             results[row] = experiments.table_row(row, size, seed, progress_bar)
             folder.write(names[row], results[row])
-            results[row] = folder.read(names[row]) or {}  # copies, which hold no whole chain alive
             release_memory()
         folder.write_text("table2.csv", tables.as_csv(tables.table2(results, quick)))
         print(_LINE.format(**tables.table2({row: results[row]}, quick)[0]) + note, flush=True)

@@ -30,6 +30,7 @@ _USUAL_FIELDS = (
 _BLOCK_BYTES = 2**19
 _LONGEST_BLOCK = 4096
 _CACHED_PROGRAMS = 16
+_UNOPTIMIZED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 _programs: OrderedDict[Any, "Program"] = OrderedDict()
 
@@ -68,7 +69,7 @@ class Program:
         compiler = ThreadPoolExecutor(2)
         start = on_device(traced.start).lower(*inputs)
         # It runs once, so optimizing it would cost more than it saves.
-        self._start = compiler.submit(start.compile, {"xla_backend_optimization_level": 0})
+        self._start = compiler.submit(start.compile, _UNOPTIMIZED)
         state = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in start.out_info[0]]
         block = on_device(traced.block).lower(state, np.int32(0), job.arguments.arrays)
         self._block = compiler.submit(block.compile)
