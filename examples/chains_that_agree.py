@@ -9,7 +9,7 @@ data, model = bnn.datasets.load("noisy_xor"), bnn.MLP([2, 2, 1])
 fixed = {"trajectory_length": None, "adapt_step_size": False, "adapt_mass_matrix": False}
 hmc = HMC(model, step_size=0.11, num_steps=10, init_strategy=init_to_sample, **fixed)
 fits = {
-    "HMC": bnn.sample(hmc, data.x_train, data.y_train, num_samples=16_000),
+    "HMC": bnn.sample(hmc, data.x_train, data.y_train, num_samples=4000),
     "tempering": bnn.sample(model, data.x_train, data.y_train),
 }
 

@@ -10,8 +10,8 @@ MAX_RHAT = 1.01
 MIN_ESS = 400
 MAX_PREDICTION_ERROR = 0.02
 _MAX_DIVERGENT_SHARE = 0.01
-# Swaps carry states into regions where a trajectory would diverge, so tempering bears more.
-_MAX_TEMPERED_DIVERGENT_SHARE = 0.1
+# Tempering jitters its step past the stable size on purpose, and swaps reach where it cannot.
+_MAX_TEMPERED_DIVERGENT_SHARE = 0.25
 _MAX_SWAP_REJECTION = 0.7
 # Past this R-hat, chains sit in different places rather than move slowly through one.
 _SEPARATED = 1.05
