@@ -1,7 +1,7 @@
 """Test log-loss and fit time of BNNClassifier and its peers, each fit in a new process.
 
-sklearn-contrib-bde pins older versions of JAX and BlackJAX. Install it in an environment of its
-own, and pass that environment's Python: python benchmarks/estimator.py --bde PATH
+sklearn-contrib-bde needs older versions of JAX and BlackJAX. Install it with jax==0.7.1 in an
+environment of its own, and pass that environment's Python as --bde PATH.
 """
 
 import argparse

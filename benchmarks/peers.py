@@ -30,7 +30,7 @@ import bnn_ppl as bnn
 from bnn_ppl.paper.settings import PROBLEMS
 
 CHAINS = 4
-SEEDS = range(2)
+SEED = 0
 RUNGS, LEAPFROGS = 16, 12
 # Draws per NUTS chain, particles per SMC run, and draws per replica-exchange chain.
 EFFORT = {
@@ -164,8 +164,7 @@ def main(names: list[str]) -> None:
     print_header("Data", "Sampler", "Seconds", "Mean TV", "Worst TV", "Evidence error")
     for name in names:
         for method in ("default fit", *PEERS):
-            runs = [in_new_process(fit, method, name, seed) for seed in SEEDS]
-            seconds, mean, worst, evidence = np.mean(runs, axis=0)
+            seconds, mean, worst, evidence = in_new_process(fit, method, name, SEED)
             shown = "" if np.isnan(evidence) else f"{evidence:.2f}"
             print_row(name, method, f"{seconds:.0f}", f"{mean:.4f}", f"{worst:.3f}", shown)
     per_gradient()
