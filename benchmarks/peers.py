@@ -161,13 +161,13 @@ def per_gradient() -> None:
 
 def main(names: list[str]) -> None:
     print_machine("blackjax", "tfp-nightly")
+    per_gradient()
     print_header("Data", "Sampler", "Seconds", "Mean TV", "Worst TV", "Evidence error")
     for name in names:
         for method in ("default fit", *PEERS):
             seconds, mean, worst, evidence = in_new_process(fit, method, name, SEED)
             shown = "" if np.isnan(evidence) else f"{evidence:.2f}"
             print_row(name, method, f"{seconds:.0f}", f"{mean:.4f}", f"{worst:.3f}", shown)
-    per_gradient()
 
 
 if __name__ == "__main__":

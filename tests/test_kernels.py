@@ -1,6 +1,7 @@
 """Each kernel against exact answers, beside a deliberately broken one that must fail."""
 
 from collections import OrderedDict
+from itertools import permutations, product
 
 import jax
 import jax.numpy as jnp
@@ -145,6 +146,39 @@ def test_partners_follow_the_papers_rule():
     for i, j in enumerate(partners.T):
         np.testing.assert_allclose(np.bincount(j, minlength=4) / len(j), p[i], atol=1e-3)
         np.testing.assert_allclose(log_ratio[:, i], np.log(p[j, i] / p[i, j]), atol=1e-6)
+
+
+def test_a_sweep_preserves_the_target_exactly():
+    """Three states on three rungs: push the six orders' probabilities through a sweep."""
+    ladder, values = np.array([0.1, 0.5, 1.0]), np.array([0.0, 1.0, 3.0])
+    orders = list(permutations(range(3)))
+    target = np.array([np.exp(ladder @ values[list(order)]) for order in orders])
+    p = np.exp(-0.5 * abs(np.arange(3)[:, None] - np.arange(3))) - np.eye(3)
+    p /= p.sum(axis=1, keepdims=True)
+
+    def ours(held, i, j):
+        log_ratios = np.full(3, np.log(p[j, i] / p[i, j]))
+        return float(
+            jax.jit(swaps.sweep)(ladder, held, np.full(3, j), log_ratios, np.ones(3))[1][i]
+        )
+
+    def one_minimum(held, i, j):
+        return min(1, p[j, i] / p[i, j] * np.exp((ladder[i] - ladder[j]) * (held[j] - held[i])))
+
+    def drift(rule):
+        mass = target
+        for i in range(3):
+            moves = np.eye(6)
+            for (k, order), j in product(enumerate(orders), set(range(3)) - {i}):
+                swapped = list(order)
+                swapped[i], swapped[j] = order[j], order[i]
+                flow = p[i, j] * rule(values[list(order)], i, j)
+                moves[k, [k, orders.index(tuple(swapped))]] += [-flow, flow]
+            mass = mass @ moves
+        return abs(mass / target - 1).max()
+
+    assert drift(ours) < 1e-5
+    assert drift(one_minimum) > 0.01
 
 
 @jax.jit

@@ -38,7 +38,9 @@ def sweep(
         j = partners[i]
         mine, theirs = order[i], order[j]
         log_ratio = (ladder[i] - ladder[j]) * (tempered[theirs] - tempered[mine])
-        probability = acceptance(log_ratio + log_proposal_ratio[i])
+        # The paper caps the product of these two ratios, which is exact only for equal powers:
+        # with i fixed, the way back has the same proposal ratio and not its inverse.
+        probability = acceptance(log_ratio) * acceptance(log_proposal_ratio[i])
         swapped = jnp.where(rungs == i, theirs, jnp.where(rungs == j, mine, order))
         return jnp.where(uniforms[i] < probability, swapped, order), probability
 
