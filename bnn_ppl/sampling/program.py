@@ -63,7 +63,7 @@ class Program:
     def __init__(self, job: Job, size: int, device: Any) -> None:
         self.device = device
         traced = _Tracing(job, size)
-        on_device = partial(jax.jit, out_shardings=jax.sharding.SingleDeviceSharding(device))
+        on_device = partial(jax.jit, out_shardings=jax.sharding.make_single_device_sharding(device))
         params = jax.tree.map(lambda values: values[:size], job.init_params)
         inputs = (np.uint32(0), np.zeros(size, np.uint32), params, job.arguments.arrays)
         compiler = ThreadPoolExecutor(2)
