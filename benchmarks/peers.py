@@ -34,7 +34,7 @@ SEED = 0
 RUNGS, LEAPFROGS = 16, 12
 # Draws per NUTS chain, particles per SMC run, and draws per replica-exchange chain.
 EFFORT = {
-    "noisy_xor": (6000, 1000, 1500),
+    "noisy_xor": (12000, 1300, 3500),
     "pima": (2000, 1000, 600),
     "penguins": (1000, 600, 500),
     "hawks": (1000, 300, 300),
