@@ -6,6 +6,7 @@ Every fit runs in a new process, so its time includes compilation and the import
 import argparse
 import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,8 @@ def errors(name: str, probs: np.ndarray, log_evidence: float = np.nan) -> tuple[
 
 
 def in_new_process(function: Any, *args: Any) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 def default_fit(name: str, seed: int) -> list[float]:
