@@ -85,6 +85,7 @@ def test_a_mixed_table(fitted):
     assert uncertainty.loc[(103, "tall/大"), "probability"] == pytest.approx(probs[3, 1])
     left, _ = bnn.plots.decision_surface(fitted, x=TABLE, y=LABELS, axes=Figure().subplots(1, 2))
     assert left.get_xlabel() == "größe/cm"
+    assert left.get_title().startswith("predicted class\nat ")
 
 
 @pytest.mark.parametrize(

@@ -163,9 +163,17 @@ def decision_surface(
         _scatter(left, plane, np.ravel(y), classes)
         right.plot(*plane.T, ".", color="white", ms=2)
         left.legend(fontsize="small")
-    across, up = (name if hasattr(x, "columns") else f"$x_{{{name + 1}}}$" for name in names)
-    left.set(xlabel=across, ylabel=up, title="predicted class")
-    right.set(xlabel=across, ylabel=up, title="epistemic uncertainty")
+    shown = {k: k if hasattr(x, "columns") else f"$x_{{{k + 1}}}$" for k in typical}
+    held = [
+        f"{shown[k]} = {v:.3g}" if k in numeric else f"{shown[k]} = {v}"
+        for k, v in typical.items()
+        if k not in names
+    ]
+    # Rows from outside the slice look misclassified unless the title says that it is one.
+    where = ", ".join(held) if len(held) <= 2 else f"typical values of {len(held)} other features"
+    for ax, title in zip(panels, ("predicted class", "epistemic uncertainty"), strict=True):
+        ax.set(xlabel=shown[names[0]], ylabel=shown[names[1]])
+        ax.set_title(f"{title}\nat {where}" if held else title)
     return panels
 
 
