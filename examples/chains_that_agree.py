@@ -17,7 +17,8 @@ figure, axes = plt.subplots(2, 4, figsize=(11, 5), layout="constrained", sharex=
 for row, (name, idata) in zip(axes, fits.items(), strict=True):
     print(name, bnn.convergence_report(idata), sep="\n")
     for chain, (ax, theta) in enumerate(zip(row, model.flatten(idata.posterior), strict=True)):
-        bnn.plots.heatmap(model, model.unflatten(theta), resolution=44, colorbar=False, ax=ax)
+        draws = model.unflatten(theta[::8])  # plenty for a picture
+        bnn.plots.heatmap(model, draws, resolution=44, colorbar=False, ax=ax)
         ax.set_title(f"{name}, chain {chain}")
         ax.label_outer()
 figure.colorbar(axes[0, 0].images[0], ax=axes, label="probability of class 1")

@@ -13,7 +13,7 @@ kernels = {
     "HMC": HMC(model, trajectory_length=1.0),
 }
 for name, kernel in kernels.items():
-    idata = bnn.sample(kernel, data.x_train, data.y_train, num_warmup=1000, num_samples=3000)
+    idata = bnn.sample(kernel, data.x_train, data.y_train, num_warmup=1000, num_samples=2000)
     accuracy = (bnn.predict(model, idata, data.x_test) == data.y_test).mean()
     psrf, ess = bnn.multi_rhat(idata), bnn.multi_ess(idata).mean()
     print(f"{name}: PSRF {psrf:.3f}, ESS per chain {ess:.0f}, test accuracy {accuracy:.1%}")
