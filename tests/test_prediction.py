@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import special
 
 import bnn_ppl as bnn
@@ -24,6 +25,17 @@ def test_probabilities_are_the_mean_over_draws(rows):
         draws = MODEL.unflatten(THETA.reshape(*shape, -1))
         np.testing.assert_allclose(bnn.predict_proba(MODEL, draws, X[:rows]), expected, atol=1e-6)
     np.testing.assert_array_equal(bnn.predict(MODEL, draws, X[:rows]), expected.argmax(axis=1))
+
+
+def test_labelled_axes_are_read_by_name():
+    model = bnn.MLP([2, 2, 2])
+    draws = model.unflatten(THETA[:, : model.num_params])
+    axes = {"W1": "hidden1 feature", "b1": "hidden1", "W2": "output hidden1", "b2": "output"}
+    labelled = xr.Dataset({k: (["draw", *axes[k].split()], v) for k, v in draws.items()})
+    np.testing.assert_array_equal(
+        bnn.predict_proba(model, labelled.transpose("feature", "hidden1", ...), X[:5]),
+        bnn.predict_proba(model, draws, X[:5]),
+    )
 
 
 def test_a_binary_tie_is_class_one():

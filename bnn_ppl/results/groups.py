@@ -52,7 +52,15 @@ def get_group(idata: Any, group: str) -> Any:
         groups = to_groups(idata)
     if group not in groups:
         raise ValueError(f"The ArviZ data have no group {group!r}. They have {list(groups)}.")
-    return groups[group].transpose("chain", "draw", ..., missing_dims="ignore")
+    return in_axis_order(groups[group])
+
+
+def in_axis_order(data: Any) -> Any:
+    """Put a dataset's draws first, and a network's axes as its sites have them."""
+    last = []
+    if "W1" in data:  # a transposed square matrix would pass every check of shape
+        last = ["output", *(f"hidden{j}" for j in range(len(data), 0, -1)), "feature"]
+    return data.transpose("chain", "draw", "sample", ..., *last, missing_dims="ignore")
 
 
 def site_values(draws: Any, group: str = "posterior") -> dict[str, np.ndarray]:
@@ -66,5 +74,5 @@ def site_values(draws: Any, group: str = "posterior") -> dict[str, np.ndarray]:
             "parameter vectors pass model.unflatten(theta)."
         )
     if hasattr(draws, "dims"):
-        draws = draws.transpose("chain", "draw", "sample", ..., missing_dims="ignore")  # type: ignore[attr-defined]
+        draws = in_axis_order(draws)
     return {name: np.asarray(values) for name, values in draws.items()}

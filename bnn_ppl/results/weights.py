@@ -6,7 +6,7 @@ import numpy as np
 
 from bnn_ppl.models.mlp import MLP, require_mlp, select_weights
 from bnn_ppl.models.symmetry import canonical_weights
-from bnn_ppl.results.groups import from_groups, is_arviz, site_values, to_groups
+from bnn_ppl.results.groups import from_groups, in_axis_order, is_arviz, site_values, to_groups
 from bnn_ppl.results.metadata import describe_model, mlp_arguments
 
 
@@ -55,7 +55,7 @@ def canonicalize(model: MLP, idata: Any) -> Any:
     raw = [f"{name}_raw" for name in folded]
 
     def fold(data: Any, weights: dict[str, np.ndarray]) -> Any:
-        data = data.transpose("chain", "draw", "sample", ..., missing_dims="ignore")
+        data = in_axis_order(data)
         new = {name: data[name].copy(data=values) for name, values in weights.items()}
         return data.assign(new).drop_vars(raw, errors="ignore")
 
