@@ -1,5 +1,6 @@
 import datetime
 import pickle
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -103,6 +104,15 @@ def test_labels_of_any_type_come_back_after_saving(classes, tmp_path):
     y = pd.Series(classes[(LABELS == "tall/大").astype(int)])
     bnn.save(small().fit(TABLE, y), tmp_path / "fit.nc")
     assert (bnn.load(tmp_path / "fit.nc").predict(TABLE) == y).mean() > 0.85
+
+
+def test_labels_sorted_apart_from_their_rows_warn():
+    y = pd.Series(LABELS, TABLE.index)
+    with pytest.warns(UserWarning, match=r"different order.*y\.loc\[X\.index\]"):
+        small().fit(TABLE, y.sort_values())
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        small().fit(TABLE, y)
+    assert not any("order" in str(warning.message) for warning in caught)
 
 
 def test_pipelines_and_searches():

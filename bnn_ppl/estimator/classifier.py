@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bnn_ppl._checks import one_of, seed_number, whole_number
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceReport, ConvergenceWarning
-from bnn_ppl.estimator.table import Encoding, as_table, encode_labels
+from bnn_ppl.estimator.table import Encoding, as_table, encode_labels, warn_if_misaligned
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.mlp import MLP
@@ -120,6 +120,7 @@ class BNNClassifier(ClassifierMixin, BaseEstimator):
         one_of("sampler", self.sampler, _KERNELS)
         table = as_table(X)
         classes, labels = encode_labels(y, len(table))
+        warn_if_misaligned(X, y)
         encoding = Encoding.fit(table, named=hasattr(X, "columns"))
         features = encoding.transform(table)
         model = self._network(features.shape[1], len(classes))

@@ -55,7 +55,7 @@ class Encoding:
             lines += [heading, *(f"- {name}" for name in sorted(names))] if names else []
         if len(lines) == 1:
             lines.append("Feature names must be in the same order as they were in fit.")
-        raise ValueError("\n".join([*lines, f"Pass exactly these columns: X[{self.names}]"]))
+        raise ValueError("\n".join([*lines, f"Pass exactly these columns: {self.names}"]))
 
     def transform(self, table: pd.DataFrame) -> np.ndarray:
         """Standardize the numeric columns, and append the one-hot categorical ones."""
@@ -135,6 +135,18 @@ def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
             f"y has only one class, {classes.tolist()[0]!r}. Pass rows of at least two classes."
         )
     return np.asarray(classes), codes
+
+
+def warn_if_misaligned(X: Any, y: Any) -> None:
+    """Warn when pandas would pair the rows and labels differently than their positions do."""
+    if not (isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)):
+        return
+    if not X.index.equals(y.index) and set(X.index) == set(y.index):
+        warnings.warn(
+            "X and y have the same index in a different order, and are paired by position. To pair "
+            "them by index pass y.loc[X.index]; if they are in step, pass y.to_numpy().",
+            stacklevel=3,
+        )
 
 
 def _numeric_part(table: pd.DataFrame, categories: list[list[str] | None]) -> np.ndarray:
