@@ -120,6 +120,7 @@ def test_init_params_and_float64(walk, xor_model):
         {"num_warmup": -1},
         {"num_chains": 0},
         {"thinning": 0},
+        {"thinning": 1000},
         {"seed": 2**32},
         {"chain_method": "threads"},
         {"extra_fields": ["nothing"]},

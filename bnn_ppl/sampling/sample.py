@@ -118,10 +118,15 @@ def sample(
         whole_number("thinning", thinning),
     )
     open_ended = num_samples is None
+    name, length = ("max_samples", max_samples) if open_ended else ("num_samples", num_samples)
+    budget = whole_number(name, length)
+    if budget < thinning:
+        raise ValueError(
+            f"thinning={thinning} keeps no draw, because {name}={budget} counts iterations before "
+            f"thinning. Raise {name} or lower thinning."
+        )
     if open_ended:
-        budget = whole_number("max_samples", max_samples, thinning) // thinning * thinning
-    else:
-        budget = whole_number("num_samples", num_samples, thinning)
+        budget -= budget % thinning
     num_warmup = whole_number("num_warmup", num_warmup, minimum=0)
     if num_warmup + budget > _MOST_ITERATIONS:
         raise ValueError(
