@@ -45,14 +45,14 @@ def to_groups(idata: Any, name: str = "idata") -> dict[str, Any]:
 
 
 def get_group(idata: Any, group: str) -> Any:
-    """Give one group, with chains and draws leading."""
+    """Give one group as an xarray dataset."""
     if hasattr(idata, "children") and not idata.children and idata.data_vars:
         groups = {group: idata.to_dataset()}  # a node such as idata.posterior
     else:
         groups = to_groups(idata)
     if group not in groups:
         raise ValueError(f"The ArviZ data have no group {group!r}. They have {list(groups)}.")
-    return in_axis_order(groups[group])
+    return groups[group]
 
 
 def in_axis_order(data: Any) -> Any:
