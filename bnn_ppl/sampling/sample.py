@@ -118,8 +118,8 @@ def sample(
         whole_number("thinning", thinning),
     )
     open_ended = num_samples is None
-    name, length = ("max_samples", max_samples) if open_ended else ("num_samples", num_samples)
-    budget = whole_number(name, length)
+    name, asked = ("max_samples", max_samples) if open_ended else ("num_samples", num_samples)
+    budget = whole_number(name, asked)
     if budget < thinning:
         raise ValueError(
             f"thinning={thinning} keeps no draw, because {name}={budget} counts iterations before "
