@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 import bnn_ppl as bnn
 from bnn_ppl import plots
+from bnn_ppl.plots.style import literal
 
 
 @pytest.fixture
@@ -71,3 +73,31 @@ def test_ladder_plots(walked):
     np.testing.assert_allclose(plots.swap_rates(idata, ax=right).lines[3].get_ydata(), rates, 1e-5)
     with pytest.raises(ValueError, match="no ladder"):
         plots.ladder(walked)
+
+
+def texts(artists):
+    return [artist.get_text() for artist in artists]
+
+
+def test_names_are_shown_as_they_are():
+    figure = Figure()
+    scatter, bars, boxes, *surface = figure.subplots(1, 5)
+    names, shown = ["$5-$10", "$50_$100", "_other"], [r"\$5-\$10", r"\$50_\$100", "_other"]
+    plots.points(
+        np.eye(3, 2), names, feature_names=(names[1], "$x_2$"), marked={"_a": 0}, ax=scatter
+    )
+    plots.true_class_probabilities(np.eye(3), names, class_names=names, marked={"_$_$": 0}, ax=bars)
+    plots.accuracy_boxplot(dict.fromkeys(names, (1, 2)), ax=boxes)
+    model, x = bnn.MLP([3, 1]), pd.DataFrame(np.eye(3), columns=["$_$", "$a$", "$^$"])
+    plots.decision_surface(model, model.unflatten(np.ones((2, 4))), x=x, resolution=2, axes=surface)
+    figure.draw_without_rendering()
+    assert texts(scatter.get_legend().texts) == [*shown, "_a"]
+    assert (scatter.get_xlabel(), scatter.get_ylabel()) == (shown[1], "$x_2$")
+    assert texts(bars.get_xticklabels()) == texts(boxes.get_xticklabels()) == shown
+    assert texts(bars.get_legend().texts) == ["right", "wrong", r"_\$_\$"]
+    assert surface[0].get_ylabel() == r"\$a\$"
+
+
+@pytest.mark.parametrize("text", [r"$\theta_1$ (mm)", "$a$\nand $b$", r"cost in \$"])
+def test_deliberate_math_is_kept(text):
+    assert literal(text, math=True) == text

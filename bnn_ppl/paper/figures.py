@@ -11,6 +11,7 @@ from bnn_ppl import plots
 from bnn_ppl.paper import settings
 from bnn_ppl.paper.experiments import Result, make_model
 from bnn_ppl.paper.settings import Row, Size
+from bnn_ppl.plots.style import BELOW, legend
 
 Results = Mapping[tuple[str, str], Result]
 
@@ -19,7 +20,8 @@ CAPTIONS = {
     "chains in which the parameter varies most.",
     2: "Noisy XOR; SGD solutions; and one parameter under SGD, under the first MH chain, and "
     "under MH on the four exact XOR points.",
-    3: "Test accuracy of each chain, and of as many sets of prior draws.",
+    3: "Test accuracy of each chain, and of as many sets of prior draws. The samplers "
+    "are shown again underneath, on a scale of their own.",
     4: "Predictive probability of class 1 on noisy XOR: the truth, the two HMC chains that "
     "disagree most, and the first PP chain.",
     5: "The noisy XOR test rows, and the first MH chain's probability of their true class. The "
@@ -66,6 +68,8 @@ def _traces(rows: Mapping[Row, Result], size: Size) -> Figure:
             result["traces"][..., None], 1, chains=chains.tolist(), burn_in=size.burn_in, ax=ax
         )
         ax.set(title=f"{row.dataset}, {row.sampler}", ylabel=rf"$\theta_{{{row.traced}}}$")
+        for line in legend(ax, [], **BELOW).get_lines():
+            line.set_linewidth(1.5)
     return figure
 
 
@@ -80,6 +84,7 @@ def _ensemble(ensemble: Result, metropolis: Result | None) -> Figure:
     draws |= {"SGD ensemble": ensemble["members"]}
     parameter, variance = settings.HISTOGRAM_PARAMETER, settings.PRIOR_VARIANCE
     plots.histograms(draws, parameter, prior_variance=variance, ax=right)
+    legend(right, [], **BELOW | {"ncols": 2})
     titles = ("(a) noisy XOR", "(b) SGD solutions", "(c) marginal distributions")
     for ax, title in zip((left, middle, right), titles, strict=True):
         ax.set_title(title)
@@ -88,12 +93,17 @@ def _ensemble(ensemble: Result, metropolis: Result | None) -> Figure:
 
 def _accuracies(results: Results) -> Figure:
     datasets = list(dict.fromkeys(dataset for dataset, _ in results))
-    figure, axes = _panels(len(datasets), 4, width=3.4)
-    for ax, name in zip(axes, datasets, strict=True):
+    figure, axes = _panels(2 * len(datasets), len(datasets), width=3.4)
+    for name, whole, close in zip(datasets, axes, axes[len(datasets) :], strict=False):
         own = {sampler: result for (dataset, sampler), result in results.items() if dataset == name}
         boxes = {sampler: result["accuracy"] for sampler, result in own.items()}
+        # Beside the prior's wide range, samplers that differ by a point or two look alike.
+        plots.accuracy_boxplot(boxes, ax=close).set_title(f"{name}, samplers only")
+        values = np.concatenate(list(boxes.values()))
+        span = max(np.ptp(values), 1)  # at least one point, should all chains agree
+        close.set_ylim(values.max() - 1.05 * span, values.max() + 0.05 * span)
         boxes["prior"] = next(iter(own.values()))["prior_accuracy"]
-        plots.accuracy_boxplot(boxes, ax=ax).set(title=name, ylim=(-2, 102))
+        plots.accuracy_boxplot(boxes, ax=whole).set(title=name, ylim=(-2, 102))
     return figure
 
 

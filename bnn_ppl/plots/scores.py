@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from bnn_ppl._checks import whole_number
 from bnn_ppl.models.inputs import check_labels
-from bnn_ppl.plots.style import colour, highlight, new_axes
+from bnn_ppl.plots.style import BELOW, colour, highlight, legend, literal, new_axes
 
 
 def accuracy_boxplot(accuracies: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:
@@ -27,7 +27,8 @@ def accuracy_boxplot(accuracies: Mapping[str, Any], *, ax: Axes | None = None) -
     """
     ax = new_axes(ax)
     median = {"color": colour(5), "linewidth": 2}
-    ax.boxplot(list(accuracies.values()), tick_labels=list(accuracies), medianprops=median)
+    names = [literal(name, math=True) for name in accuracies]
+    ax.boxplot(list(accuracies.values()), tick_labels=names, medianprops=median)
     ax.set(xlabel="source of the draws", ylabel="accuracy (%)")
     return ax
 
@@ -69,15 +70,15 @@ def true_class_probabilities(
         ax.plot(
             place[rows], truth[rows], "o" if name == "right" else "X", color=shade, ms=4, label=name
         )
-    highlight(ax, marked, place, truth)
+    outlines = highlight(ax, marked, place, truth)
     present, counts = np.unique(labels, return_counts=True)
     for boundary in counts.cumsum()[:-1]:
         ax.axvline(boundary - 0.5, color="black", lw=0.8)
-    names = [str(k if class_names is None else class_names[k]) for k in present]
+    names = [literal(k if class_names is None else class_names[k]) for k in present]
     ax.set_xticks(counts.cumsum() - (counts + 1) / 2, names)
     ax.set(xlabel="rows, ordered within their true class", ylabel="probability of the true class")
     ax.set_ylim(0, 1.05)
-    ax.legend(loc="lower right", fontsize="small", framealpha=0.95)
+    legend(ax, outlines, **BELOW | {"ncols": 4})
     return ax
 
 

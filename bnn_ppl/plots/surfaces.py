@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from bnn_ppl._checks import whole_number
-from bnn_ppl.plots.style import colour, highlight, marker, new_axes
+from bnn_ppl.plots.style import BELOW, colour, highlight, legend, literal, marker, new_axes
 from bnn_ppl.prediction import predict_proba, predictive_uncertainty
 
 Limits = tuple[tuple[float, float], tuple[float, float]]
@@ -31,7 +32,7 @@ def points(
     y : array
         Labels of any type; they go into the legend.
     feature_names : pair of str
-        The labels of the axes.
+        The labels of the axes, which may hold ``$...$`` math.
     marked : dict, optional
         Rows to outline, by legend label.
     ax : Axes, optional
@@ -45,10 +46,8 @@ def points(
     if x.shape != (len(y), 2):
         raise ValueError(f"x has shape {x.shape}. Pass two columns for y's {len(y)} rows.")
     ax = new_axes(ax)
-    _scatter(ax, x, y, np.unique(y))
-    highlight(ax, marked, *x.T)
-    ax.set(xlabel=feature_names[0], ylabel=feature_names[1])
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, fontsize="small")
+    legend(ax, _scatter(ax, x, y, np.unique(y)) + highlight(ax, marked, *x.T), **BELOW)
+    ax.set(xlabel=literal(feature_names[0], math=True), ylabel=literal(feature_names[1], math=True))
     return ax
 
 
@@ -160,12 +159,11 @@ def decision_surface(
     image = _show(right, spread, (first, second), cmap="cividis", vmin=0)
     right.figure.colorbar(image, ax=right, label="mutual information (nats)")
     if y is not None:
-        _scatter(left, plane, np.ravel(y), classes)
+        legend(left, _scatter(left, plane, np.ravel(y), classes))
         right.plot(*plane.T, ".", color="white", ms=2)
-        left.legend(fontsize="small")
-    shown = {k: k if hasattr(x, "columns") else f"$x_{{{k + 1}}}$" for k in typical}
+    shown = {k: literal(k) if hasattr(x, "columns") else f"$x_{{{k + 1}}}$" for k in typical}
     held = [
-        f"{shown[k]} = {v:.3g}" if k in numeric else f"{shown[k]} = {v}"
+        f"{shown[k]} = {v:.3g}" if k in numeric else f"{shown[k]} = {literal(v)}"
         for k, v in typical.items()
         if k not in names
     ]
@@ -187,7 +185,9 @@ def _show(ax: Axes, cells: np.ndarray, limits: Limits, **style: Any) -> Any:
     return ax.imshow(cells, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto", **style)
 
 
-def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, classes: np.ndarray) -> None:
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, classes: np.ndarray) -> list[Artist]:
+    series: list[Artist] = []
     for k, name in enumerate(classes):
         style: dict[str, Any] = {"color": colour(k), "ms": 5, "mec": "white", "mew": 0.4}
-        ax.plot(*x[y == name].T, marker(k), label=str(name), **style)
+        series += ax.plot(*x[y == name].T, marker(k), label=literal(name), **style)
+    return series
