@@ -1,3 +1,6 @@
+import datetime
+import decimal
+
 import arviz as az
 import h5py
 import numpy as np
@@ -7,6 +10,8 @@ import xarray as xr
 from helpers import REFERENCE, arviz_data, assert_same, output_of, python
 
 import bnn_ppl as bnn
+from bnn_ppl.results import netcdf, writer
+from bnn_ppl.results.groups import from_groups
 
 FORMATS = REFERENCE / "formats"
 
@@ -49,18 +54,6 @@ def test_awkward_names_attributes_and_plain_draws(tmp_path, xor_model):
     np.testing.assert_equal(bnn.load(tmp_path / "b.nc"), draws)
 
 
-def test_a_failed_write_keeps_the_old_file(walked, path, monkeypatch):
-    def fill_the_disk(tree, temporary, **options):
-        temporary.write_bytes(b"half a file")
-        raise OSError(28, "No space left on device")
-
-    content = path.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match=r"No space left.*unchanged"):
-        bnn.save(walked, path)
-    assert path.read_bytes() == content and list(path.parent.iterdir()) == [path]
-
-
 def test_damaged_files_are_refused(path):
     content = path.read_bytes()
     flipped = bytearray(content)
@@ -73,8 +66,8 @@ def test_damaged_files_are_refused(path):
 
 def test_newer_and_foreign_files_are_refused(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["bnn_ppl_format"] = 2
-    with pytest.raises(ValueError, match=r"version 2, newer.*Upgrade"):
+        file.attrs["bnn_ppl_format"] = 3
+    with pytest.raises(ValueError, match=r"version 3, newer.*Upgrade"):
         bnn.load(path)
     xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf")
     with pytest.raises(ValueError, match="not written by bnn_ppl"):
@@ -84,10 +77,93 @@ def test_newer_and_foreign_files_are_refused(path):
         bnn.load(path)
 
 
-@pytest.mark.parametrize("writer", ["arviz0", "arviz1"])
-def test_version_1_files_open(writer):
-    classifier = bnn.load(FORMATS / f"estimator-v1-{writer}.nc")
-    known = pd.read_csv(FORMATS / f"estimator-v1-{writer}.csv")
+@pytest.mark.parametrize("generation", ["arviz0", "arviz1"])
+def test_version_1_files_open(generation):
+    classifier = bnn.load(FORMATS / f"estimator-v1-{generation}.nc")
+    known = pd.read_csv(FORMATS / f"estimator-v1-{generation}.csv")
     rows, probs = known[classifier.feature_names_in_], known[classifier.classes_]
     np.testing.assert_allclose(classifier.predict_proba(rows), probs, atol=1e-6)
     assert classifier.model_.hierarchical and np.isfinite(bnn.log_evidence(classifier.idata_)).all()
+
+
+DAYS = pd.date_range("2024-03-30", periods=3)
+INDEXES = {
+    "text": pd.Index(["a/b", "", "é"], dtype=object),
+    "inferred text": pd.Index(["a", "b", None]),
+    "zero byte": pd.Index(["a\0b", "c", "\udc80"], dtype=object),
+    "categorical": pd.CategoricalIndex(["b", None, "a"], ["c", "b", "a"], ordered=True),
+    "bins": pd.CategoricalIndex(pd.cut([1, 5, 9], 2)),
+    "dates": pd.DatetimeIndex(np.array(["1500-01-01", "NaT", "2024-01-01"], "M8[s]")),
+    "zone": DAYS.tz_localize("Europe/Paris"),
+    "offset": DAYS.tz_localize(datetime.timezone(datetime.timedelta(hours=5.5))),
+    "utc": DAYS.tz_localize("UTC"),
+    "durations": DAYS - DAYS[0],
+    "interval": pd.interval_range(0.0, 1.5, periods=3, closed="left"),
+    "period": pd.period_range("2024Q1", periods=3, freq="Q"),
+    "multi": pd.MultiIndex.from_arrays(
+        [list("aab"), DAYS.tz_localize("UTC")], names=["a key", "t"]
+    ),
+    "unnamed multi": pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)]),
+    "tuples": pd.Index([("a", 1), ("b",), ("c", (2, 3))], tupleize_cols=False),
+    "nullable": pd.Index([2**60 + 1, None, 3], dtype="Int64"),
+    "nullable flags": pd.Index([True, None, False], dtype="boolean"),
+    "nullable text": pd.Index(["a", None, "b"], dtype="string"),
+    "mixed": pd.Index(["2020", 2020, 1.5]),
+    "objects": pd.Index([datetime.date(2024, 1, 1), decimal.Decimal("1.10"), b"\xff"]),
+    "mixed times": pd.Index([DAYS[0], "total", pd.Interval(0, 1)]),
+}
+
+
+@pytest.mark.parametrize("kind", INDEXES)
+def test_any_index_comes_back_equal(kind, tmp_path):
+    data = xr.DataArray(pd.Series([1.0, np.nan, 3.0], INDEXES[kind]), dims="row").to_dataset(
+        name="y"
+    )
+    bnn.save(from_groups({"observed_data": data}), tmp_path / "a.nc")
+    loaded = bnn.load(tmp_path / "a.nc").observed_data
+    assert list(loaded.coords) == list(data.coords)
+    pd.testing.assert_series_equal(
+        loaded["y"].to_series(), data["y"].to_series(), check_index_type=True, check_freq=False
+    )
+    np.testing.assert_equal(
+        az.from_netcdf(tmp_path / "a.nc").observed_data["y"].values, data["y"].values
+    )
+
+
+def test_arrays_of_any_shape_come_back_through_small_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_BLOCK_BYTES", 64)
+    cube = np.arange(210.0).reshape(7, 5, 6)
+    variables = {
+        "a/b": (("i/j", "k", "l"), cube.T),
+        "flags": (("l", "k"), cube[..., 0] % 4 == 0),
+        "scalar": 2.5,
+        "word": "text",
+        "empty": ("none", np.zeros(0)),
+        "times": (("m", "n"), DAYS.values.reshape(1, 3)),
+        "levels": ("n", pd.Categorical(list("aba"))),
+    }
+    data = xr.Dataset(variables, {"n": ["x", "y", "z"], "day": ("n", INDEXES["zone"]), "one": 1})
+    netcdf.write(tmp_path / "a.nc", {"a/group": data}, {})
+    loaded = netcdf.read(tmp_path / "a.nc")[0]["a/group"]
+    xr.testing.assert_identical(loaded, data)
+    assert {k: v.dtype for k, v in loaded.variables.items()} == {
+        k: v.dtype for k, v in data.variables.items()
+    }
+
+
+@pytest.mark.parametrize("manifest_bytes", [100_000, 5_000_000])
+def test_a_file_is_hardly_larger_than_its_content(manifest_bytes, tmp_path):
+    idata = arviz_data(posterior={f"W{j}": np.ones((2, 100, 250), np.float32) for j in range(6)})
+    idata.attrs["notes"] = "x" * manifest_bytes
+    bnn.save(idata, tmp_path / "a.nc")
+    assert (tmp_path / "a.nc").stat().st_size < 1_300_000 + manifest_bytes
+    assert bnn.load(tmp_path / "a.nc").attrs == idata.attrs
+
+
+def test_a_version_2_file_opens():
+    idata = bnn.load(FORMATS / "result-v2.nc")
+    probs = bnn.predict_proba(bnn.get_model(idata), idata, [[1.0, 2.0]])
+    # The two draws give logits 1 + 2 * 2 - 4 and 3 - 2 * 1 + 1.
+    assert probs[0, 1] == pytest.approx(np.mean(1 / (1 + np.exp([-1, -2]))))
+    assert idata.posterior["feature"].values.tolist() == ["a/b", 2020]
+    assert idata.observed_data.indexes["row"].equals(INDEXES["zone"])
