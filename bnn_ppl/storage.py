@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from bnn_ppl.results import netcdf
@@ -17,10 +18,15 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    obj : ArviZ data, dict of draws or BNNClassifier
+    obj : ArviZ data, dict of draws, BNNClassifier or BNNRegressor
         What to save.
     path : path
         The file, by convention ending in ``.nc``.
+
+    Raises
+    ------
+    OSError
+        If the disk is full or the folder is read-only.
 
     Warns
     -----
@@ -42,14 +48,14 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
             )
     elif isinstance(obj, Mapping) and obj:
         groups, manifest = {"posterior": _unlabelled(site_values(obj))}, {"kind": "draws"}
-    elif hasattr(obj, "_stored_state"):
-        manifest = {"kind": "estimator", "estimator": obj._stored_state()}
-        groups = to_groups(obj.idata_)
+    elif hasattr(obj, "to_stored"):
+        state, idata = obj.to_stored()
+        groups, manifest = to_groups(idata), {"kind": "estimator", "estimator": state}
     else:
         raise TypeError(
-            f"obj must be ArviZ data, a dict of draws or a fitted BNNClassifier, got "
-            f"{type(obj).__name__}. Convert a NumPyro MCMC with to_arviz; from a Pipeline or a "
-            "search, take the BNNClassifier."
+            "obj must be ArviZ data, a dict of draws or a fitted BNNClassifier or BNNRegressor, "
+            f"got {type(obj).__name__}. Convert a NumPyro MCMC with to_arviz; from a Pipeline or "
+            "a search, take the BNNClassifier or BNNRegressor."
         )
     netcdf.write(path, groups, manifest)
 
@@ -64,8 +70,15 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    ArviZ data, dict of draws or BNNClassifier
+    ArviZ data, dict of draws, BNNClassifier or BNNRegressor
         What was saved. `get_model` gives a result's `MLP`.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or was written by another program or in a newer format.
+    MemoryError
+        If its arrays would not fit in memory.
     """
     groups, manifest = netcdf.read(path)
     if manifest["kind"] == "draws":
@@ -73,9 +86,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     idata = from_groups(groups, manifest.get("attrs"))
     if manifest["kind"] == "result":
         return idata
-    from bnn_ppl.estimator import BNNClassifier
+    from bnn_ppl.estimator import from_stored
 
-    return BNNClassifier._from_stored_state(manifest["estimator"], idata)
+    # Version 1 has no checksum on its manifest, so damage there may show only now.
+    with nullcontext() if "format" in manifest else netcdf.reporting_damage(path):
+        return from_stored(manifest["estimator"], idata)
 
 
 def _unlabelled(sites: Mapping[str, Any]) -> Any:
