@@ -278,10 +278,20 @@ def test_spellings():
         apply(encoding, one(["CLAY"]))
 
 
+@pytest.mark.parametrize(
+    ("slip", "message"), [("clay.", "differ only"), ("Total", "drop that row")]
+)
+def test_a_slip_among_categories_warns(slip, message):
+    with pytest.warns(UserWarning, match=message):
+        fit(one(["clay", "sand"] * 5 + [slip]))
+
+
 def test_codes_and_answers_are_categories():
     assert fit(one(["007", "120", "033"])).feature_names() == ["v=007", "v=033", "v=120"]
     with pytest.warns(UserWarning, match=r"'3\+' at row 2.*read as categories"):
         assert fit(one(["1", "2", "3+"] * 5)).feature_names() == ["v=1", "v=2", "v=3+"]
+    with pytest.warns(UserWarning, match="ambiguous.*read as categories"):
+        assert fit(one(["01-02-03", "01-02-04"] * 5)).feature_names() == ["v=01-02-04"]
 
 
 def test_rare_levels_are_pooled():

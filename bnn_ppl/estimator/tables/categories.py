@@ -78,10 +78,10 @@ class Categories:
             return self._positions[text]
         if text.lower() in MISSING:
             return ABSENT
-        if (match := only_match(text, self._spellings)) is not None:
-            return self._positions[match]
         if _checksum(text) in self._pool:
             return len(self.levels)
+        if (match := only_match(text, self._spellings)) is not None:
+            return self._positions[match]
         return ABSENT if text.lower() in BLANKS - {"none", "unknown"} else UNSEEN
 
     @cached_property

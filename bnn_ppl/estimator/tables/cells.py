@@ -25,6 +25,7 @@ _DTYPES = dict.fromkeys("biuf", "number") | {"M": "date", "m": "duration"}
 _TRUTH = {"false": 0.0, "true": 1.0}
 _EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?")
+_CODE = re.compile(r"\d\d?-\d\d?-\d\d")
 _CONVERT = {
     "number": "pd.to_numeric (read_csv takes decimal=, thousands= and na_values=)",
     "date": "pd.to_datetime(column, format=...)",
@@ -144,7 +145,9 @@ def _read_cells(column: pd.Series, name: str, kind: str, styles: Sequence[str]) 
     for k in texts:
         if parsed[k] != other[k]:
             choice = "the day or the month" if kind == "date" else "thousands or decimals"
-            raise ValueError(
+            # 01-02-03 may well be a code, which leaves reading it as a category open.
+            error = UnreadableError if _CODE.fullmatch(texts[k]) else ValueError
+            raise error(
                 f"{name} is ambiguous: {quote(k)} could "
                 f"{'start with' if kind == 'date' else 'mark'} {choice}, and no other value "
                 f"settles it. Convert the column with {_CONVERT[kind]}."

@@ -20,6 +20,7 @@ _ID = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key|no|nr|number|serial|row|rownames|level_0)\.?$|^id[\W_])"
     r"|[a-z](Id|ID|No|Number)$"
 )
+_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average):?")
 _FULL_DATE = re.compile(r"\w+[-/., ]+\w+[-/., ]+\d")
 
 
@@ -69,7 +70,9 @@ def _is_saved_index(table: pd.DataFrame, column: pd.Series, values: np.ndarray, 
         return False
     # Counting distinct rows makes a repeated row and a weighted one agree.
     distinct = column.nunique()
-    unique = distinct > 2 and distinct == len(table[column.notna()].astype(str).drop_duplicates())
+    repeats = table[column.notna() & column.duplicated(keep=False)]
+    copies = len(repeats.astype(str).drop_duplicates()) == repeats[column.name].nunique()
+    unique = distinct > 2 and copies
     if saved and unique:
         warn(f"{name} is a saved index, and is ignored. Drop it, or rename it to use it.")
     elif saved or (unique and distinct >= 10):
@@ -84,6 +87,8 @@ def _categories(column: pd.Series, counts: np.ndarray, name: str, declared: bool
     totals, missing = count_levels(column, counts)
     if not totals:
         return None
+    if summary := [level for level in totals if totals[level] == 1 and _TOTAL.fullmatch(level)]:
+        warn(f"{name} has one row called {summary[0]!r}. If it sums up the others, drop that row.")
     present = round(sum(totals.values()))
     if not declared and (
         len(totals) > max(_MANY_LEVELS, present / 2) or len(totals) == present > 9
@@ -96,13 +101,13 @@ def _categories(column: pd.Series, counts: np.ndarray, name: str, declared: bool
         return None
     if twins := [sorted(group) for group in spellings(totals).values() if len(group) > 1]:
         warn(
-            f"{name} has categories that differ only in case, spaces or padding: {min(twins)}. "
-            "They are kept apart; if they are one category, spell them alike."
+            f"{name} has categories that differ only in case, spaces, padding or a full stop: "
+            f"{min(twins)}. They are kept apart; if they are one category, spell them alike."
         )
     ordered = column.dtype.categories if getattr(column.dtype, "ordered", False) else []
     order = [clean(level_of(level)) for level in ordered]
     coder = Categories.fit(totals, float(counts.sum()), missing, order)
-    if coder.pooled and coder.shares[-1] > 0.5:
+    if len(totals) > _MANY_LEVELS and coder.pooled and coder.shares[-1] > 0.5:
         warn(
             f"{name} has {len(totals)} categories, and {coder.shares[-1]:.0%} of its rows are in "
             "rare ones, which are pooled into one. Group them into broader categories, or "

@@ -97,7 +97,7 @@ class Encoding:
         """Give the inputs of the columns in `values`, which are as from `read`."""
         inputs = [one for k, column in values.items() for one in self.coders[k].inputs(column)]
         # A network needs an input, even if no column has a say.
-        matrix = np.array(inputs or [np.zeros(rows)]).T.copy()
+        matrix = np.array(inputs or [np.zeros(rows)]).T
         matrix[np.isnan(matrix)] = 0.0  # the training mean
         return matrix
 
@@ -162,4 +162,4 @@ class Encoding:
 def _coder(state: dict[str, Any]) -> Coder:
     if "levels" in state:
         return Categories(**state)
-    return Quantity(**state | {"scaling": Scaling(**state["scaling"])})
+    return Quantity(scaling=Scaling(**state.pop("scaling")), **state)

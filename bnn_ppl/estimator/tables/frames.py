@@ -100,6 +100,7 @@ def empty_rows(table: pd.DataFrame) -> np.ndarray:
 
 def counted_rows(table: pd.DataFrame, weights: Any) -> tuple[pd.DataFrame, np.ndarray]:
     """Give the rows of positive weight, and how many rows each stands for."""
+    table = as_table(table)  # none may be left once the empty rows are dropped
     counts = np.ones(len(table)) if weights is None else np.asarray(weights, float)
     if counts.shape != (len(table),) or not (np.isfinite(counts) & (counts >= 0)).all():
         raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from bnn_ppl.estimator.tables.categories import ABSENT, UNSEEN
 from bnn_ppl.estimator.tables.cloud import Cloud
@@ -60,8 +61,9 @@ class Novelty:
         ranking = counts - shaping
         if len(counts) < 20:
             shaping = ranking = counts
-        cloud = Cloud.fit(inputs[shaping > 0], shaping[shaping > 0], encoding.groups)
-        distances, counts = cloud.distances(inputs[ranking > 0]), ranking[ranking > 0]
+        with threadpool_limits(1):  # on matrices this small, more threads only wait for each other
+            cloud = Cloud.fit(inputs[shaping > 0], shaping[shaping > 0], encoding.groups)
+            distances, counts = cloud.distances(inputs[ranking > 0]), ranking[ranking > 0]
         tails = [_tail(distance, counts) for distance in distances.T]
         return cls(rows, cloud, tails, _tail(_rarest(distances, tails), counts))
 
@@ -93,7 +95,7 @@ class Novelty:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Self:
         """Rebuild the summary from `to_json`."""
-        return cls(**state | {"cloud": Cloud(**state["cloud"])})
+        return cls(state["rows"], Cloud(**state["cloud"]), state["tails"], state["overall"])
 
 
 def _read(encoding: Encoding, table: pd.DataFrame, named: bool) -> dict[int, np.ndarray]:

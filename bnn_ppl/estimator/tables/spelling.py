@@ -13,23 +13,23 @@ BLANKS = MISSING | frozenset(
     "#div/0! #value! #ref! #num! #name? #null!".split()
 )
 
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\x00-\x08\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _RAISED = re.compile("[\u00b2\u00b3\u00b9\u2070-\u2089]")
 _WHOLE = re.compile(r"0*(\d+?)(?:\.0+)?")
 
 
 def clean(text: str) -> str:
     """Remove stray spaces and invisible characters, and choose one Unicode form."""
-    if not text.isascii():
+    if not (text.isascii() and text.isprintable()):
         # NFKC also unifies full-width letters, but would turn ten squared into 102.
-        form = "NFC" if _RAISED.search(text) else "NFKC"
-        text = unicodedata.normalize(form, _INVISIBLE.sub("", text))
+        text = _INVISIBLE.sub("", text)
+        text = unicodedata.normalize("NFC" if _RAISED.search(text) else "NFKC", text)
     return " ".join(text.split())
 
 
 def fold(text: str) -> str:
-    """Give what remains of a text without case, spaces, or the zeros that pad a code."""
-    text = clean(text).casefold().replace(" ", "")
+    """Give what remains of a text without case, spaces, a full stop, or zeros that pad a code."""
+    text = clean(text).casefold().replace(" ", "").removesuffix(".")
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
