@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,11 +13,12 @@ import optax
 from jax import Array, lax
 from tqdm.auto import tqdm
 
-from bnn_ppl._checks import number_between, seed_number, whole_number
+from bnn_ppl._checks import fits_in_memory, number_between, seed_number, whole_number
+from bnn_ppl._compile import Compiled, current_settings, with_settings
 from bnn_ppl._runtime import num_cores
-from bnn_ppl.models.likelihood import label_distribution
-from bnn_ppl.models.mlp import MLP, as_layers, check_data, require_mlp, select_weights
-from bnn_ppl.models.network import forward
+from bnn_ppl.models.dispatch import make_problem
+from bnn_ppl.models.mlp import MLP, log_densities, require_mlp, weight_shapes
+from bnn_ppl.models.rows import Rows
 
 Weights = dict[str, np.ndarray]
 
@@ -31,6 +33,7 @@ def sgd_ensemble(
     x: Any,
     y: Any,
     *,
+    sample_weight: Any = None,
     num_members: int = 100,
     num_epochs: int = 2000,
     batch_size: int = 50,
@@ -43,14 +46,17 @@ def sgd_ensemble(
     """Train many networks by SGD, each from its own prior draw.
 
     The loss is the negative log-likelihood, summed over the batch. Members are trained together
-    in cohorts, which see the rows in the same shuffled order.
+    in cohorts, which see the rows in the same shuffled order. For real targets and counts the
+    likelihood's own sites are trained too, and a batch's gradient is clipped.
 
     Parameters
     ----------
     model : MLP
         The architecture, and the prior that the members start from.
     x, y : array
-        Features and labels.
+        Features and targets.
+    sample_weight : array, optional
+        The weight of each row in the loss.
     num_members : int
         Solutions to return.
     num_epochs, batch_size, learning_rate
@@ -74,7 +80,9 @@ def sgd_ensemble(
     RuntimeError
         If `max_attempts` networks yield too few members. Its ``members`` holds those found.
     """
-    x, y = check_data(require_mlp(model), x, y)
+    plain = MLP(**vars(require_mlp(model)))  # a subclass is trained as the network that it extends
+    problem = make_problem(plain, (x, y, sample_weight), {})
+    x, y, weights = (*problem.args, np.ones(len(problem.args[0]), problem.args[0].dtype))[:3]
     wanted, epochs = (
         whole_number("num_members", num_members),
         whole_number("num_epochs", num_epochs),
@@ -87,14 +95,28 @@ def sgd_ensemble(
     cap = whole_number("max_attempts", cap, minimum=wanted)
     size = min(_LARGEST_COHORT, wanted if accept is None else cap)
     stride = min(epochs, max(1, _CALL_WORK // (size * len(x) * model.num_params)))
-    x64 = jax.enable_x64.value
+    fits_in_memory(
+        f"Training {size} networks of {model.num_params:,} weights at once",
+        4 * model.num_params * (8 * size * num_cores() + 2 * wanted),
+        "Lower num_members.",
+    )
+    key = ("sgd", plain, batch_size) if problem.is_declared else None
+    train, settings = Compiled(partial(_train, plain, batch_size), key), current_settings()
+    own = [site.name for site in model.family.sites()]
+    names = [*weight_shapes(model), *own]
 
-    def advance(weights: Weights, rng: np.random.Generator, count: int) -> Weights:
+    def advance(members: Weights, rng: np.random.Generator, count: int) -> Weights:
         order = rng.permuted(np.tile(np.arange(len(x)), (stride, 1)), axis=1)
-        with jax.enable_x64(x64):  # a thread does not inherit it
-            return jax.device_get(_train(model, batch_size, weights, x, y, order, count, rate))
+        with with_settings(settings):  # a thread does not inherit them
+            return jax.device_get(train(members, x, y, weights, order, count, rate))
 
-    found: list[np.ndarray] = []
+    def first_cohort(rng: np.random.Generator) -> Weights:
+        draws = model.sample_prior(size, int(rng.integers(2**32)))
+        cohort = {name: draws[name] for name in weight_shapes(model)}
+        # The likelihood's sites are positive: they are trained as logarithms, from 1.
+        return cohort | {name: np.zeros_like(draws[name]) for name in own}
+
+    found: list[Weights] = []
     attempts = 0
     bar = tqdm(desc="sgd_ensemble", total=wanted, disable=not progress_bar)
     with ThreadPoolExecutor(num_cores()) as pool, bar:
@@ -102,24 +124,30 @@ def sgd_ensemble(
             at_most = cap - attempts if accept else wanted - attempts
             count = min(num_cores(), math.ceil(at_most / size))
             rngs = [np.random.default_rng([seed, attempts // size + k]) for k in range(count)]
-            draws = [model.sample_prior(size, int(rng.integers(2**32))) for rng in rngs]
-            cohorts = [select_weights(model, cohort) for cohort in draws]
+            cohorts = [first_cohort(rng) for rng in rngs]
             for done in range(0, epochs, stride):
                 cohorts = list(
                     pool.map(advance, cohorts, rngs, [min(stride, epochs - done)] * count)
                 )
-            trained = np.concatenate([model.flatten(cohort) for cohort in cohorts])[:at_most]
-            if not np.isfinite(trained).all():
+            trained = {k: np.concatenate([c[k] for c in cohorts])[:at_most] for k in names}
+            trained |= {name: np.exp(trained[name]) for name in own}
+            if not all(np.isfinite(values).all() for values in trained.values()):
                 raise ValueError(
                     f"SGD diverged to NaN or infinite weights at learning_rate={rate}. Lower it, "
-                    "or standardize x."
+                    "or standardize x and y."
                 )
-            for theta in trained:
+            for k in range(len(trained[names[0]])):
                 attempts += 1
-                if len(found) < wanted and (accept is None or accept(model.unflatten(theta))):
-                    found.append(theta)
+                member = {name: values[k] for name, values in trained.items()}
+                if len(found) < wanted and (accept is None or accept(member)):
+                    found.append(member)
                     bar.update()
-    members = model.unflatten(np.reshape(found, (-1, model.num_params)))
+    members = {
+        name: np.array([member[name] for member in found], values.dtype).reshape(
+            -1, *values.shape[1:]
+        )
+        for name, values in trained.items()
+    }
     if len(found) < wanted:
         error = RuntimeError(
             f"accept passed {len(found)} of max_attempts={cap} networks, and num_members is "
@@ -131,26 +159,36 @@ def sgd_ensemble(
     return members
 
 
-@jax.jit(static_argnums=(0, 1))
 def _train(
     model: MLP,
     batch_size: int,
-    weights: Any,
+    members: Any,
     x: Array,
     y: Array,
+    weights: Array,
     orders: Array,
     num_epochs: Array,
     rate: Array,
 ) -> Any:
     optimizer = optax.sgd(rate)
+    own = [site.name for site in model.family.sites()]
 
-    def loss(member: Any, columns: Array, labels: Array, is_real: Array) -> Array:
-        logits = forward(as_layers(member), model.activation, columns)
-        return -jnp.where(is_real, label_distribution(logits).log_prob(labels), 0.0).sum()
+    def loss(member: Any, rows: Rows) -> Array:
+        sites = member | {name: jnp.exp(member[name]) for name in own}
+        return -jnp.where(
+            rows.weights > 0, rows.weights * log_densities(model, sites, rows), 0
+        ).sum()
 
-    def step(current: Any, rows: Array) -> tuple[Any, None]:
-        gradient = jax.vmap(jax.grad(loss), (0, None, None, None))
-        gradients = gradient(current, x[rows].T, y[rows], rows >= 0)
+    def gradient(member: Any, rows: Rows) -> Any:
+        raw = jax.grad(loss)(member, rows)
+        if model.likelihood is None:
+            return raw
+        # Unlike a label's, a real target's or a count's gradient has no bound.
+        return optax.clip_by_global_norm(batch_size).update(raw, optax.EmptyState())[0]
+
+    def step(current: Any, index: Array) -> tuple[Any, None]:
+        rows = Rows(x[index].T, y[index], jnp.where(index >= 0, weights[index], 0))
+        gradients = jax.vmap(gradient, (0, None))(current, rows)
         updates, _ = optimizer.update(gradients, optimizer.init(current))  # SGD has no state
         return optax.apply_updates(current, updates), None
 
@@ -158,4 +196,4 @@ def _train(
         order = jnp.pad(orders[k], (0, -len(x) % batch_size), constant_values=-1)
         return lax.scan(step, current, order.reshape(-1, batch_size))[0]
 
-    return lax.fori_loop(0, num_epochs, epoch, weights)
+    return lax.fori_loop(0, num_epochs, epoch, members)

@@ -8,7 +8,7 @@ from typing import Any
 
 from bnn_ppl.results import netcdf
 from bnn_ppl.results.groups import from_groups, is_arviz, site_values, to_groups
-from bnn_ppl.results.metadata import mlp_arguments, stored_mlp
+from bnn_ppl.results.metadata import has_callable_activation
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -40,7 +40,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         groups, manifest = to_groups(obj, "obj"), {"kind": "result", "attrs": dict(obj.attrs)}
         if not groups:
             raise ValueError("obj has no groups. Pass the whole result, not one group of it.")
-        if "posterior" in groups and mlp_arguments(obj) and stored_mlp(obj) is None:
+        if "posterior" in groups and has_callable_activation(obj):
             warnings.warn(
                 "obj's MLP has a callable activation, which cannot be stored. The draws are "
                 "saved; to predict from them, declare the same MLP again after loading.",

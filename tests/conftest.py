@@ -1,4 +1,5 @@
 import os
+import threading
 
 import jax
 import matplotlib
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import bnn_ppl as bnn
+from bnn_ppl._compile import Traced
 
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -14,10 +16,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilations(tmp_path_factory):
-    """Let the workers and child processes of this run reuse each other's compiled code."""
-    base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+def shared_compilations(pytestconfig):
+    """Let workers, child processes and later runs reuse each other's compiled code."""
+    folder = str(pytestconfig.cache.mkdir(f"compiled-{jax.__version__}"))
     options = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0.0}
     for name, value in options.items():
         jax.config.update(f"jax_{name}", value)
@@ -75,7 +76,15 @@ def tempered(xor, xor_model):
 
 @pytest.fixture
 def no_compiling(monkeypatch):
+    """Fail if a program is compiled, even on a thread whose error nobody reads."""
+    attempts, threads = [], set(threading.enumerate())
+
     def refuse(*args, **kwargs):
+        attempts.append(args)
         raise AssertionError("a program was compiled")
 
-    monkeypatch.setattr(jax.stages.Lowered, "compile", refuse)
+    monkeypatch.setattr(Traced, "compile", refuse)
+    yield
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(1)
+    assert not attempts

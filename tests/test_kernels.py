@@ -1,6 +1,5 @@
 """Each kernel against exact answers, beside a deliberately broken one that must fail."""
 
-from collections import OrderedDict
 from itertools import permutations, product
 
 import jax
@@ -26,10 +25,9 @@ from numpyro.infer import HMC
 from scipy import stats
 
 import bnn_ppl as bnn
-from bnn_ppl.kernels import moves, power_posterior, swaps, tempering
+from bnn_ppl.kernels import hmc, moves, power_posterior, swaps, tempering
 from bnn_ppl.kernels.population import members
-from bnn_ppl.kernels.target import Target
-from bnn_ppl.sampling import program
+from bnn_ppl.models.target import Target
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -38,13 +36,17 @@ KERNELS = {
     "metropolis": lambda: bnn.RandomWalkMetropolis(conjugate, 0.6),
     "power_posterior": lambda: bnn.PowerPosterior(conjugate, LADDER, 0.6, "likelihood"),
     "tempering": lambda: bnn.ParallelTempering(conjugate, num_rungs=4),
+    "hmc": lambda: bnn.SequentialHMC(conjugate),
 }
 
 
 def invariance_p_value(kernel, copies=4000):
     """Start many chains at exact draws; after some steps every rung must still be exact."""
     target = Target(conjugate, CONJUGATE_ARGS, {})
-    first = jax.jit(lambda: kernel._first_state(target, 0, jax.random.key(0), None))()
+    first = jax.jit(lambda: kernel.first_state(target, 0, jax.random.key(0), None))()
+    if isinstance(kernel, bnn.SequentialHMC):  # a step so long that most proposals fail
+        tuning = {"step_size": 0.55, "length": 2.0, "squared_gradients": jnp.full(2, 0.05)}
+        first = first._replace(adapt_state=first.adapt_state._replace(**tuning))
     field = "points" if hasattr(first, "points") else "point"
     powers = np.asarray(getattr(first, "ladder", [1.0]), float)
     laws = [conjugate_posterior(beta) for beta in powers]
@@ -71,7 +73,7 @@ def invariance_p_value(kernel, copies=4000):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernels_are_invariant(name):
-    assert invariance_p_value(KERNELS[name]()) > 1e-3
+    assert invariance_p_value(KERNELS[name](), copies=20_000) > 1e-3
 
 
 @pytest.mark.parametrize(
@@ -83,16 +85,39 @@ def test_invariance_fails_when_the_log_ratio_is_halved(name, module, monkeypatch
     assert invariance_p_value(KERNELS[name]()) < 1e-6
 
 
+def test_invariance_fails_when_trajectories_ignore_the_kinetic_energy(monkeypatch):
+    def careless(*args):
+        return moves.trajectory(*args)._replace(kinetic_loss=jnp.zeros(()))
+
+    monkeypatch.setattr(tempering, "trajectory", careless)
+    assert invariance_p_value(KERNELS["tempering"]()) < 1e-6
+
+
+@pytest.mark.parametrize("fault", ["every proposal passes", "no Hastings term"])
+def test_invariance_fails_for_a_broken_sequential_test(fault, monkeypatch):
+    right = hmc._follow
+
+    def broken(*args):
+        *rest, level, hastings = args
+        if fault == "no Hastings term":
+            return right(*rest, level, lambda gradient: 0.0)
+        return right(*rest, level - 20, hastings)
+
+    monkeypatch.setattr(hmc, "_follow", broken)
+    assert invariance_p_value(KERNELS["hmc"](), copies=20_000) < 1e-6
+
+
 @pytest.mark.parametrize(
     "kernel",
     [
+        bnn.SequentialHMC(conjugate),
         bnn.RandomWalkMetropolis(conjugate),
         bnn.RandomWalkMetropolis(conjugate, [[0.8, 0.0], [0.3, 0.5]]),
         bnn.PowerPosterior(conjugate, [0.2, 0.5, 1.0], shared_start=False),
         bnn.ParallelTempering(conjugate, num_rungs=5, explorer="random_walk"),
         HMC(conjugate, trajectory_length=1.3),
     ],
-    ids=["adapted", "factor", "posterior-path", "walk-explorer", "numpyro-hmc"],
+    ids=["sequential", "adapted", "factor", "posterior-path", "walk-explorer", "numpyro-hmc"],
 )
 def test_known_moments(kernel):
     posterior = quiet_sample(kernel, *CONJUGATE_ARGS, num_samples=8000).posterior
@@ -126,14 +151,12 @@ def test_power_posterior_weighs_two_modes(monkeypatch):
         return bnn.PowerPosterior(model, [0.01, 0.05, 0.25, 1.0])
 
     assert mode_weight_error(kernel(two_modes)) < Z_LIMIT
-    monkeypatch.setattr(program, "_programs", OrderedDict())
     monkeypatch.setattr(power_posterior, "sweep", lambda t, *rest: swaps.sweep(t * 0 + 1, *rest))
     assert mode_weight_error(kernel(two_modes)) > Z_LIMIT
 
 
 def test_tempering_weighs_two_modes(monkeypatch):
     assert mode_weight_error(bnn.ParallelTempering(two_modes, num_rungs=6)) < Z_LIMIT
-    monkeypatch.setattr(program, "_programs", OrderedDict())
     monkeypatch.setattr(tempering, "even_odd", lambda t, *rest: swaps.even_odd(t * 0, *rest))
     assert mode_weight_error(bnn.ParallelTempering(two_modes, num_rungs=6)) > Z_LIMIT
 
@@ -211,7 +234,9 @@ def test_adaptation_learns_the_covariance_and_stops():
     assert 0.25 < recorded.sample_stats["acceptance_rate"].mean() < 0.45
 
 
-@pytest.mark.parametrize("kernel", [bnn.RandomWalkMetropolis, bnn.ParallelTempering])
+@pytest.mark.parametrize(
+    "kernel", [bnn.RandomWalkMetropolis, bnn.ParallelTempering, bnn.SequentialHMC]
+)
 def test_an_undefined_density_is_rejected(kernel):
     def half_defined():
         x = numpyro.sample("x", dist.Normal(0.0, 1.0))

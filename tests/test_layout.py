@@ -7,7 +7,7 @@ PACKAGE = Path(bnn_ppl.__file__).parent
 # The order of docs/layout.md. A part may import only those after it.
 ORDER = (
     "__main__ cli paper __init__ storage estimator plots sampling diagnostics ensemble prediction "
-    "results kernels models datasets _runtime _checks _version"
+    "results kernels models datasets _compile _cache _tracing _runtime _checks _version"
 ).split()
 OWNERS = {"sklearn": {"estimator"}, "matplotlib": {"plots", "paper"}, "arviz": {"results"}}
 
@@ -19,3 +19,12 @@ def test_imports_point_one_way():
             assert part in OWNERS.get(top, {part}), file
             if top == "bnn_ppl":
                 assert ORDER.index(below or "__init__") >= ORDER.index(part), file
+
+
+def test_the_seams_hold():
+    for file in PACKAGE.rglob("*.py"):
+        text, part = file.read_text(), file.relative_to(PACKAGE).parts[0]
+        if part != "models":
+            assert not re.search(r"is (not )?MLP|isinstance\([^)]*MLP|[\"']W1[\"']", text), file
+        called = set(re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*)\(", text)) - {"_replace"}
+        assert all(f"def {name}(" in text for name in called), file

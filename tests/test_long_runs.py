@@ -24,13 +24,20 @@ KERNELS = {
     "metropolis": lambda: bnn.RandomWalkMetropolis(conjugate),
     "power_posterior": lambda: bnn.PowerPosterior(conjugate, [0.2, 0.5, 1.0], shared_start=False),
     "tempering": lambda: bnn.ParallelTempering(conjugate, num_rungs=4),
+    "sequential": lambda: bnn.SequentialHMC(conjugate),
     "hmc": lambda: HMC(conjugate, trajectory_length=1.3),
     "nuts": lambda: NUTS(conjugate),
 }
 
 
 def run(name, **options):
-    options = {"num_samples": 700, "num_chains": 2, "thinning": 3, "save_warmup": True} | options
+    options = {
+        "num_warmup": 500,
+        "num_samples": 700,
+        "num_chains": 2,
+        "thinning": 3,
+        "save_warmup": True,
+    } | options
     return bnn.sample(KERNELS[name](), *CONJUGATE_ARGS, progress_bar=False, **options)
 
 
@@ -45,7 +52,7 @@ def slow_down():
         return program
 
     segment.program_for = slow
-    bnn.sampling.sample._LOCAL_SECONDS = 0.0
+    bnn.sampling.runner._LOCAL_SECONDS = 0.0
 
 
 def start_victim(code, path):

@@ -14,9 +14,10 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bnn_ppl as bnn
-from bnn_ppl.kernels.mlp_target import MLPTarget
-from bnn_ppl.kernels.target import Target
-from bnn_ppl.models.inputs import pack
+from bnn_ppl.models.mlp import read_rows
+from bnn_ppl.models.mlp_target import MLPTarget
+from bnn_ppl.models.rows import pack
+from bnn_ppl.models.target import Target
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -27,6 +28,14 @@ PLAIN = {
     "relu": (lambda g: np.maximum(g, 0), lambda g: g > 0),
     "leaky_relu": (lambda g: np.where(g > 0, g, g / 100), lambda g: np.where(g > 0, 1, 0.01)),
     "elu": (lambda g: np.where(g > 0, g, np.expm1(g)), lambda g: np.where(g > 0, 1, np.exp(g))),
+    "silu": (
+        lambda g: g * special.expit(g),
+        lambda g: special.expit(g) * (1 + g * special.expit(-g)),
+    ),
+    "smelu": (
+        lambda g: np.where(g > 1, g, np.maximum(g + 1, 0) ** 2 / 4),
+        lambda g: np.clip((g + 1) / 2, 0, 1),
+    ),
     "identity": (lambda g: g, np.ones_like),
     jnp.sin: (np.sin, np.cos),
 }
@@ -65,7 +74,7 @@ def random_problem(model, rows=21):
     [
         ([3, 1], "sigmoid"),
         ([6, 2, 2, 3], "sigmoid"),
-        ([4, 3, 3, 3, 2], ["relu", "leaky_relu", "elu"]),
+        ([4, 3, 3, 3, 3, 3, 2], ["silu", "smelu", "relu", "leaky_relu", "elu"]),
         ([12, 9, 2, 2, 14], ["tanh", "identity", jnp.sin]),
     ],
 )
@@ -90,7 +99,10 @@ def test_density_and_gradient_match_numpy(layers, activation, x64):
 def test_closed_form_target_on_packed_rows_is_the_numpyro_model(options):
     model = bnn.MLP([3, 2, 3], prior_variance=[2.0, 5.0], **options)
     _, x, y = random_problem(model)
-    fast, general = MLPTarget(model, pack(x, y), {}), Target(model, (x, y), {})
+    fast, general = (
+        MLPTarget(model, (pack(read_rows(model, x, y), 1),), {}),
+        Target(model, (x, y), {}),
+    )
     assert list(fast.shapes.items()) == list(general.shapes.items())
     position = jnp.linspace(-1.5, 1.0, fast.dim)
 

@@ -30,20 +30,17 @@ class Evidence(NamedTuple):
     standard_error: float
 
 
-def log_evidence(idata: Any) -> Evidence:
-    """Estimate the log evidence by stepping stones (Xie et al. 2011).
+def evidence_ceiling(idata: Any) -> float | None:
+    """Give a value that the log evidence of the draws does not pass; None without a ladder."""
+    try:
+        estimate, error = stepping_stones(idata)
+    except ValueError:
+        return None
+    return estimate + 3 * error
 
-    Parameters
-    ----------
-    idata : ArviZ data
-        A run of `ParallelTempering`, or of `PowerPosterior` on the likelihood path from 0.
 
-    Returns
-    -------
-    Evidence
-        With ``estimate`` and ``standard_error``. The error allows for autocorrelation and for
-        disagreement between chains, but not for a mode that no chain has found.
-    """
+def stepping_stones(idata: Any) -> Evidence:
+    """Estimate the log evidence from a run's ladder (Xie et al. 2011)."""
     ladder, log_likelihood = _read_path(idata)
     steps = np.diff(ladder, axis=-1)
     log_weights = steps * np.where(steps > 0, log_likelihood[..., :-1], 0.0)
@@ -55,7 +52,7 @@ def log_evidence(idata: Any) -> Evidence:
         )
     # Each chain has its own ladder, and so its own estimate.
     by_chain = log_ratios.sum(axis=(1, 2))
-    # To first order, a chain's error is the mean of this series, whatever couples its rungs.
+    # Delta method: a chain's error is about the mean of this series, even with correlated rungs.
     influence = (np.exp(log_weights - log_ratios) - 1).sum(axis=-1) + by_chain[:, None]
     between = by_chain.std(ddof=1) / np.sqrt(len(by_chain)) if len(by_chain) > 1 else 0.0
     return Evidence(float(by_chain.mean()), float(max(standard_error(influence), between)))

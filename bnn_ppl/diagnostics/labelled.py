@@ -9,6 +9,7 @@ from scipy import special
 
 from bnn_ppl._checks import number_between, one_of, whole_number
 from bnn_ppl.diagnostics.multivariate import covariances, effective_size, scale_reduction
+from bnn_ppl.models.dispatch import weight_sites
 from bnn_ppl.results.groups import is_arviz, site_values
 
 VarNames = str | Sequence[str] | None
@@ -144,8 +145,7 @@ def _join(sites: dict[str, np.ndarray], var_names: VarNames) -> np.ndarray:
 
 def _default_order(sites: Mapping[str, Any]) -> list[str]:
     # JAX sorts dicts by key, which is not the paper's order.
-    layers = range(1, len(sites) // 2 + 1)
-    weights = [f"{kind}{j}" for j in layers for kind in "Wb"]
+    weights = weight_sites(sites)
     return weights if set(weights) == set(sites) else list(sites)
 
 

@@ -1,143 +1,147 @@
-"""Measuring a fit for its convergence report."""
+"""The convergence report of any result, from what the result and the caller can supply."""
 
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bnn_ppl.diagnostics.checks import check_beyond_chains, check_chains, recall, with_obstacle
 from bnn_ppl.diagnostics.initial_sequence import DegenerateChainError
-from bnn_ppl.diagnostics.invariants import slowest_probabilities, total_log_likelihood
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.multivariate import covariances, effective_size, scale_reduction
-from bnn_ppl.diagnostics.univariate import mixing, standard_error
-from bnn_ppl.diagnostics.verdict import ConvergenceReport
-from bnn_ppl.models.mlp import MLP, require_mlp, weight_shapes
-from bnn_ppl.results.groups import site_values, to_groups
-from bnn_ppl.results.metadata import mlp_arguments, stored_mlp
-from bnn_ppl.results.weights import read_weights
+from bnn_ppl.diagnostics.univariate import mixing
+from bnn_ppl.diagnostics.verdict import MAX_RHAT, ConvergenceReport
+from bnn_ppl.models.predictor import Predictor
+from bnn_ppl.prediction.binding import bind
+from bnn_ppl.results.metadata import (
+    has_callable_activation,
+    parameter_names,
+    stored_data,
+    stored_model,
+    stored_problem,
+)
 
-_FEWEST_DRAWS = 8
-_STUCK_SHARE = 0.01
 # Past this dimension, a hopeless search for MINSE takes minutes.
 _LARGE_DIM = 100
 _DRAWS_PER_DIM = 10
+# Past this one, so do the R-hat of every weight and any covariance matrix.
+_MOST_WEIGHTS = 500
 
 
-def convergence_report(idata: Any, *, model: MLP | None = None, x: Any = None) -> ConvergenceReport:
+def convergence_report(
+    idata: Any,
+    *,
+    model: Callable | None = None,
+    x: Any = None,
+    site: str | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+) -> ConvergenceReport:
     """Check whether a fit can be trusted, and say what to do next.
 
-    For an `MLP` the verdict rests on the log-likelihood and the predicted probabilities, which
-    its weight symmetries leave unchanged. For other models it rests on the parameters.
+    For a model that predicts from rows, the verdict rests on the predictions and the
+    log-likelihood, which a network's symmetries leave unchanged. For other models it rests on
+    the parameters.
 
     Parameters
     ----------
     idata : ArviZ data
         The output of any sampler.
-    model : MLP, optional
-        Needed only if `idata` does not describe it: it has a callable activation, or another
-        library converted the draws.
-    x : array, optional
+    model : callable, optional
+        Needed if another library converted the draws, or an MLP has a callable activation. Your
+        own model is needed only to check other rows, or after you have changed the draws.
+    x : array, data frame or dict of arrays, optional
         The rows whose predictions are checked. The default is the training rows.
+    site, model_kwargs
+        As for `predict_proba`. The default is to check every observed site.
 
     Returns
     -------
     ConvergenceReport
-        Print it, or read ``converged``.
+        Print it, or read ``converged`` and ``stable``.
     """
-    model = stored_mlp(idata) if model is None else require_mlp(model)
-    report = decisive_checks(idata, model, x)
-    if not report.decisive:
+    report = judge(idata, model, x, site, model_kwargs)
+    if not report.decisive or report.informative:
         return report
-    draws = parameter_array(idata, model)
-    if model is not None:
-        report = replace(report, informative={"weights": mixing(draws)})
-    return replace(report, **_multivariate(draws))
+    draws = as_array(idata, var_names=parameter_names(idata, model))
+    if "predictions" in report.decisive:
+        shown = np.linspace(0, draws.shape[2] - 1, min(draws.shape[2], _MOST_WEIGHTS)).astype(int)
+        weights = mixing(draws[..., shown])
+        report = replace(report, informative={"weights": weights})
+        if report.converged and (weights.rhat or 1) > MAX_RHAT:
+            note = "The weights have not mixed: trust the predictions, and not single weights."
+            report = replace(report, notes=(*report.notes, note))
+    return _with_multivariate(report, draws)
 
 
-def decisive_checks(idata: Any, model: MLP | None, x: Any = None) -> ConvergenceReport:
+def judge(
+    idata: Any,
+    model: Callable | None = None,
+    x: Any = None,
+    site: str | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+) -> ConvergenceReport:
     """Measure only what the verdict depends on."""
-    groups = {name: site_values(data) for name, data in to_groups(idata).items()}
-    draws = parameter_array(idata, model)
-    stats = groups.get("sample_stats", {})
-    report = ConvergenceReport(draws.shape[0], draws.shape[1], **sampler_health(stats))
-    if draws.shape[1] < _FEWEST_DRAWS:
-        return replace(report, _obstacle=("there are too few draws to check", "Sample longer."))
-    if not np.isfinite(draws).all():
-        remedy = "Check the model and its data for NaN or overflow."
-        return replace(report, _obstacle=("the draws hold NaN or infinite values", remedy))
+    stored, is_current = recall(idata)
+    if stored and is_current and model is None and x is None and site is None:
+        return stored
+    model = stored_model(idata) if model is None else model
+    rows, others, observed = stored_data(idata)
+    by_parameters = bool(stored and "parameters" in stored.decisive and x is None)
+    if model is None or by_parameters:
+        return _without_predictions(idata, stored, is_asked=x is not None or site is not None)
+    if x is None and rows is None:
+        if stored and is_current:
+            return stored
+        raise ValueError("idata does not hold the training rows. Pass rows to check as x=.")
 
-    log_likelihood = _recorded_log_likelihood(groups)
-    decisive, prediction_error, obstacle = {}, None, None
-    if model is None:
-        decisive["parameters"] = mixing(draws)
-        if mlp_arguments(idata) is not None:
-            remedy = "Its activation is a callable: call convergence_report(idata, model=model)."
-            obstacle = ("the predictions could not be checked", remedy)
-    else:
-        weights = read_weights(model, idata)
-        train_x = groups.get("constant_data", {}).get("x")
-        train_y = groups.get("observed_data", {}).get("y")
-        if x is None and train_x is None:
-            raise ValueError("idata does not hold the training rows. Pass rows to check as x=.")
-        if log_likelihood is None and train_x is not None and train_y is not None:
-            log_likelihood = total_log_likelihood(model, weights, train_x, train_y.ravel())
-        probs = slowest_probabilities(model, weights, train_x if x is None else x)
-        decisive["predictions"], prediction_error = mixing(probs), standard_error(probs)
-    if log_likelihood is not None:
-        decisive["log-likelihood"] = mixing(log_likelihood)
-    # Symmetry moves change the weights even of a chain that is stuck.
-    path = draws if model is None or log_likelihood is None else log_likelihood[..., None]
-    moving = (path[:, 1:] != path[:, :-1]).any(axis=-1).mean(axis=1)
-    return replace(
-        report,
-        decisive=decisive,
-        prediction_error=prediction_error,
-        stuck_chains=tuple(np.flatnonzero(moving < _STUCK_SHARE).tolist()),
-        _obstacle=obstacle,
-    )
+    def predictors(rows: Any, sites: Any, kwargs: Any) -> list[Predictor]:
+        return [bind(model, idata, rows, name, kwargs)[0] for name in sites or [None]]
+
+    sites = [site] if site else list(observed)
+    training = [] if rows is None else predictors(rows, list(observed), others)
+    checked = [p for p in training if site in (None, p.site)]
+    if x is not None or not checked:
+        checked = predictors(rows if x is None else x, sites, others if x is None else model_kwargs)
+    report = check_chains(idata, checked, training)
+    if problem := stored_problem(idata, model):
+        return check_beyond_chains(report, idata, problem)
+    return _with_search(report, stored)
 
 
-def parameter_array(idata: Any, model: MLP | None) -> np.ndarray:
-    """Give an MLP's weights, or every site of another model, as (chain, draw, dim)."""
-    names = list(weight_shapes(model)) if model else None
-    if model is not None and not set(weight_shapes(model)) <= set(site_values(idata)):
-        read_weights(model, idata)  # raises the error that names the difference
-    return as_array(idata, var_names=names)
+def _without_predictions(
+    idata: Any, stored: ConvergenceReport | None, is_asked: bool
+) -> ConvergenceReport:
+    report = _with_search(check_chains(idata, [], []), stored)
+    if is_asked:
+        warnings.warn("x and site need model=: idata cannot rebuild its model.", stacklevel=4)
+    if is_asked or has_callable_activation(idata):
+        return with_obstacle(report, "the predictions could not be checked", "no model")
+    if stored and "predictions" in stored.decisive:
+        note = "The draws have changed since they were checked. Pass model= to judge predictions."
+        return replace(report, notes=(*report.notes, note))
+    return report
 
 
-def sampler_health(stats: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Read divergences and the ladder's figures from the sample statistics."""
-    health: dict[str, Any] = {}
-    if "diverging" in stats:
-        health["divergences"] = int(stats["diverging"].sum())
-    if {"round_trips", "communication_barrier", "ladder"} <= set(stats):
-        trips = stats["round_trips"]
-        health["round_trips"] = tuple((trips[:, -1] - trips[:, 0]).tolist())
-        health["barrier"] = float(stats["communication_barrier"].mean(dtype=float))
-        health["num_rungs"] = stats["ladder"].shape[-1]
-    return health
+def _with_search(report: ConvergenceReport, stored: ConvergenceReport | None) -> ConvergenceReport:
+    """Keep what the search found at the time of the fit, when the model's data were at hand."""
+    return replace(report, missed_mass=stored.missed_mass, hint=stored.hint) if stored else report
 
 
-def _recorded_log_likelihood(groups: dict[str, dict[str, np.ndarray]]) -> Any:
-    if "total_log_likelihood" in groups.get("sample_stats", {}):
-        return groups["sample_stats"]["total_log_likelihood"]
-    sites = groups.get("log_likelihood", {}).values()
-    totals = [site.reshape(*site.shape[:2], -1).sum(axis=-1, dtype=float) for site in sites]
-    return sum(totals) if totals else None
-
-
-def _multivariate(draws: np.ndarray) -> dict[str, Any]:
+def _with_multivariate(report: ConvergenceReport, draws: np.ndarray) -> ConvergenceReport:
     chains, size, dim = draws.shape
     found: dict[str, Any] = {}
     try:
-        if chains > 1:
+        is_hopeless = dim > _LARGE_DIM and size < _DRAWS_PER_DIM * dim
+        if chains > 1 and not (is_hopeless and dim > _MOST_WEIGHTS):
             found["psrf_empirical"] = scale_reduction(draws, covariances(draws, "empirical"))
-        if dim > _LARGE_DIM and size < _DRAWS_PER_DIM * dim:
+        if is_hopeless:
             raise DegenerateChainError(f"{size} draws are too few for {dim} dimensions.")
         estimate = covariances(draws)
         found["multi_ess"] = float(effective_size(draws, estimate).mean())
         if chains > 1:
             found["psrf"] = scale_reduction(draws, estimate)
     except (DegenerateChainError, MemoryError) as error:
-        found["notes"] = (f"No MINSE, because {str(error).removeprefix('draws: ')}",)
-    return found
+        found["notes"] = (*report.notes, f"No MINSE, because {str(error).removeprefix('draws: ')}")
+    return replace(report, **found)

@@ -1,20 +1,26 @@
 """The convergence report: what it holds, how that becomes a verdict, and how it prints."""
 
-import math
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
+from bnn_ppl.diagnostics.advice import advice, rung_advice
+from bnn_ppl.diagnostics.predictions import CLASS_LIMIT
 from bnn_ppl.diagnostics.univariate import Mixing
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
-MAX_PREDICTION_ERROR = 0.02
-_MAX_DIVERGENT_SHARE = 0.01
-# Tempering jitters its step past the stable size on purpose, and swaps reach where it cannot.
-_MAX_TEMPERED_DIVERGENT_SHARE = 0.25
-_MAX_SWAP_REJECTION = 0.7
+# No prediction's error may pass this multiple of the limit for their average.
+WORST_ERROR_FACTOR = 2
+# With fewer chains or draws, the spread between chains is itself too uncertain.
+_STABLE_CHAINS, _STABLE_DRAWS = 4, 16
 # Past this R-hat, chains sit in different places rather than move slowly through one.
 _SEPARATED = 1.05
+_CAVEAT = "No check can rule out a mode that every chain has missed"
+_ENSEMBLE = (
+    "A rerun would predict alike, but the chains have not been shown to mix: the draws are an "
+    "ensemble of chains, and not the exact posterior."
+)
 
 
 class ConvergenceWarning(UserWarning):
@@ -32,9 +38,20 @@ class ConvergenceReport:
     decisive, informative : dict
         The worst ``rhat`` and ``ess`` by kind of quantity: those that decide, and the rest.
     prediction_error : float
-        The largest Monte Carlo standard error of a predicted probability.
+        The Monte Carlo standard error of a pooled prediction, from the spread between chains,
+        averaged over rows. For classes it is a probability (each row's largest); for other
+        targets, a share of the predictive standard deviation.
+    worst_prediction_error : float
+        The largest standard error of any one prediction, in the same unit.
+    error_limit : float
+        The `prediction_error` up to which a fit can be stable.
+    drifting : bool
+        Whether the second half of the draws differs from the first in all chains alike.
+    missed_mass : float
+        The least share of the posterior that a search found outside the draws: 0 if it found
+        none, and None if there was no search.
     stuck_chains : tuple of int
-        Chains that moved in fewer than 1% of their draws.
+        Chains that hardly moved.
     divergences : int
         Divergent trajectories; with tempering, those of the posterior's rung.
     round_trips : tuple of int
@@ -44,7 +61,7 @@ class ConvergenceReport:
     psrf, psrf_empirical, multi_ess : float
         The paper's PSRF, Brooks and Gelman's, and the mean multivariate ESS of a chain.
     notes : tuple of str
-        Why a value is missing.
+        Why a value is missing, and what else to know.
     """
 
     num_chains: int
@@ -61,100 +78,173 @@ class ConvergenceReport:
     psrf_empirical: float | None = None
     multi_ess: float | None = None
     notes: tuple[str, ...] = ()
-    _obstacle: tuple[str, str] | None = None
+    worst_prediction_error: float | None = None
+    error_limit: float = CLASS_LIMIT
+    drifting: bool = False
+    missed_mass: float | None = None
+    # The rest is not public.
+    noise_error: float | None = None  # what prediction_error would be if the chains had mixed
+    divergence_limit: float = 0.01
+    obstacles: tuple[tuple[str, str], ...] = ()  # each a problem, and its cause in `advice`
+    hint: str | None = None  # a cause in `advice` that would explain any failure
+    caller: str = "sample"
+    is_large: bool = False
 
     @property
     def converged(self) -> bool:
-        """Whether every check passed."""
+        """Whether every check passed, so that the draws represent the posterior."""
         return not self._findings()
 
     @property
+    def stable(self) -> bool:
+        """Whether a rerun would predict alike, though the chains may not have mixed."""
+        if self.converged or self.prediction_error is None:
+            return self.converged
+        return not (self._defects() or self._instabilities())
+
+    @property
     def problems(self) -> tuple[str, ...]:
-        """The checks that failed, most serious first."""
+        """Why the fit has not converged, most serious first."""
         return tuple(problem for problem, _ in self._findings())
 
     @property
     def next_step(self) -> str:
         """What to do now."""
-        if findings := self._findings():
-            return findings[0][1]
-        if self.round_trips is None:
-            return (
-                "Use the draws. Only a mode that every chain missed could hide; "
-                "ParallelTempering looks for those."
-            )
-        return "Use the draws."
+        if self.converged:
+            return "Use the draws."
+        remedy = self._findings()[0][1]
+        if self.stable:
+            return f"Use the predictions. If you need the exact posterior: {remedy}"
+        if self.hint and not self.obstacles:
+            return advice(self.hint, self.caller)
+        # A network too large for tempering may never mix, so its next goal is to be stable.
+        if self.is_large and not self._defects() and (unstable := self._instabilities()):
+            return unstable[0][1]
+        return remedy
 
     @property
     def warning(self) -> str:
         """The problems and the next step, as one message; empty if the fit has converged."""
-        problems = "; ".join(self.problems)
-        return problems and f"The fit has not converged: {problems}. {self.next_step}"
+        if self.converged:
+            return ""
+        verdict = f"It is stable. {_ENSEMBLE}" if self.stable else ""
+        if not self.stable and self.prediction_error is not None and self._instabilities():
+            verdict = f"Nor is it stable: {'; '.join(p for p, _ in self._instabilities())}."
+        parts = (f"The fit has not converged: {'; '.join(self.problems)}.", verdict, self.next_step)
+        return " ".join(part for part in parts if part)
+
+    def to_json(self) -> dict[str, Any]:
+        """Give the report as values that JSON can hold."""
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "ConvergenceReport":
+        """Rebuild a report from `to_json`."""
+        restored = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        for name in ("decisive", "informative"):
+            restored[name] = {kind: Mixing(*pair) for kind, pair in values[name].items()}
+        restored["obstacles"] = tuple(map(tuple, values["obstacles"]))
+        return cls(**restored)
 
     def __str__(self) -> str:
-        lines = [f"{self.num_chains} chains x {self.num_draws:,} draws"]
+        basis = "predictions" if "predictions" in self.decisive else "parameters"
+        lines = [f"{self.num_chains} chains x {self.num_draws:,} draws, judged by the {basis}"]
         lines.append(f"{'':34}{'R-hat':>8}{'bulk ESS':>10}")
-        for rows, remark in ((self.decisive, ""), (self.informative, "  (not in the verdict)")):
+        limits = f"(limits {MAX_RHAT} and {MIN_ESS})"
+        for rows, remark in ((self.decisive, limits), (self.informative, "(not in the verdict)")):
             for name, (rhat, ess) in rows.items():
-                lines.append(f"{name:34}{_show(rhat, '.3f'):>8}{_show(ess, ',.0f'):>10}{remark}")
-        figures = {
-            "PSRF (paper, MINSE)": _show(self.psrf, ".4f"),
-            "PSRF (Brooks and Gelman)": _show(self.psrf_empirical, ".4f"),
-            "multivariate ESS per chain": _show(self.multi_ess, ",.0f"),
-            "Monte Carlo error of predictions": _show(self.prediction_error, ".4f"),
-            "stuck chains": str(len(self.stuck_chains)),
-            "divergences": _show(self.divergences, ","),
-        }
-        if self.round_trips is not None:
-            figures["round trips"] = f"{sum(self.round_trips):,}"
-            figures[f"barrier, over {self.num_rungs} rungs"] = _show(self.barrier, ".1f")
-        lines += [f"{name:34}{value:>8}" for name, value in figures.items()]
-        notes = (*self.notes, rung_advice(self.barrier, self.num_rungs))
+                lines.append(f"{name:34}{_show(rhat, '.3f'):>8}{_show(ess, ',.0f'):>10}  {remark}")
+        lines += [f"{name:34}{value:>8}{'':12}({note})" for name, value, note in self._figures()]
+        notes = (*self.notes, rung_advice(self.barrier, self.num_rungs, self.caller))
         prose = [f"Note: {note}" for note in notes if note]
-        verdict = "converged" if self.converged else "not converged: " + "; ".join(self.problems)
-        prose += [f"Verdict: {verdict}.", f"Next: {self.next_step}"]
+        search = "; a search from many starts found none" if self.missed_mass == 0 else ""
+        prose += [f"Note: {_CAVEAT}{search}.", f"Verdict: {self._verdict()}"]
+        prose.append(f"Next: {self.next_step}")
         return "\n".join(lines + [textwrap.fill(p, 88, subsequent_indent="  ") for p in prose])
 
     __repr__ = __str__
 
-    def _findings(self) -> list[tuple[str, str]]:
-        """List each failed check with its remedy."""
-        found = [self._obstacle] if self._obstacle else []
+    def _verdict(self) -> str:
+        if self.converged:
+            return "converged."
+        if self.stable:
+            return f"stable, but not converged. {_ENSEMBLE}"
+        if self.prediction_error is None:
+            return f"not converged: {'; '.join(self.problems)}."
+        problems = [*self.problems, *(problem for problem, _ in self._instabilities())]
+        return f"not converged, and not stable: {'; '.join(problems)}."
+
+    def _figures(self) -> list[tuple[str, str, str]]:
+        """List each figure that there is, with its limit."""
+        unit = "" if self.error_limit == CLASS_LIMIT else " of the predictive sd"
+        share = self.divergences and self.divergences / (self.num_chains * self.num_draws)
+        trips = self.round_trips and sum(self.round_trips)
+        average, worst = self.error_limit, WORST_ERROR_FACTOR * self.error_limit
+        aside = "not in the verdict"
+        figures = [
+            (
+                "error of predictions, average",
+                self.prediction_error,
+                ".4f",
+                f"stable to {average}{unit}",
+            ),
+            ("error of predictions, worst", self.worst_prediction_error, ".4f", f"limit {worst}"),
+            ("stuck chains", len(self.stuck_chains), ",", "limit 0"),
+            ("divergences", share, ".1%", f"limit {self.divergence_limit:.0%}"),
+            ("round trips", trips, ",", "at least 1 in each chain"),
+            (f"barrier, over {self.num_rungs} rungs", self.barrier, ".1f", aside),
+            ("PSRF (paper, MINSE)", self.psrf, ".4f", aside),
+            ("PSRF (Brooks and Gelman)", self.psrf_empirical, ".4f", aside),
+            ("multivariate ESS per chain", self.multi_ess, ",.0f", aside),
+        ]
+        return [(name, format(v, form), note) for name, v, form, note in figures if v is not None]
+
+    def _defects(self) -> list[tuple[str, str]]:
+        """List the failures that rule out either verdict, each with its remedy."""
+        found = list(self.obstacles)
+        if self.missed_mass:
+            share = f"{min(self.missed_mass, 0.99):.0%}"
+            found.append((f"the chains missed a mode with at least {share} of the mass", "missed"))
         if self.num_chains < 2:
-            found.append(("one chain cannot be checked", "Sample again with num_chains=4."))
+            found.append(("one chain cannot be checked", "one chain"))
         if self.stuck_chains:
-            remedy = "Use a smaller step, or let warm-up tune it, as sample(model, ...) does."
-            found.append((f"chains {list(self.stuck_chains)} are stuck", remedy))
-        few_rungs = rung_advice(self.barrier, self.num_rungs)
-        longer = few_rungs or "Sample longer: raise num_samples, or max_samples if it was left out."
+            found.append((f"chains {list(self.stuck_chains)} are stuck", "stuck"))
+        return [(problem, advice(cause, self.caller)) for problem, cause in found]
+
+    def _instabilities(self) -> list[tuple[str, str]]:
+        """List what else keeps a fit from being stable, each with its remedy."""
+        found = []
+        if self.drifting:
+            found.append(("the chains are still drifting", "drift"))
+        if self.num_chains < _STABLE_CHAINS:
+            found.append((f"stability needs {_STABLE_CHAINS} chains", "one chain"))
+        if self.num_draws < _STABLE_DRAWS:
+            found.append((f"stability needs {_STABLE_DRAWS} draws in each chain", "longer"))
+        if (error := self.prediction_error or 0.0) > self.error_limit:
+            cause = "more chains" if error > 2 * (self.noise_error or 0.0) else "longer"
+            found.append((f"the average error is {error:.3f}, above {self.error_limit}", cause))
+        return [(problem, advice(cause, self.caller)) for problem, cause in found]
+
+    def _findings(self) -> list[tuple[str, str]]:
+        """List each failed check of convergence with its remedy."""
+        found = self._defects()
+        few_rungs = rung_advice(self.barrier, self.num_rungs, self.caller)
+        longer = few_rungs or advice("longer", self.caller)
         for name, (rhat, ess) in self.decisive.items():
             if rhat is not None and rhat > MAX_RHAT:
-                remedy = longer
-                if rhat > _SEPARATED and self.round_trips is None:
-                    remedy = "The chains may be in different modes: use ParallelTempering(model)."
+                is_apart = rhat > _SEPARATED and self.round_trips is None and not self.is_large
+                remedy = advice("modes", self.caller) if is_apart else longer
                 found.append((f"R-hat of the {name} is {rhat:.3f}, above {MAX_RHAT}", remedy))
             elif ess is not None and not ess >= MIN_ESS:
                 found.append((f"ESS of the {name} is {ess:.0f}, below {MIN_ESS}", longer))
-        if self.prediction_error is not None and self.prediction_error > MAX_PREDICTION_ERROR:
-            problem = f"the predictions' Monte Carlo error is above {MAX_PREDICTION_ERROR}"
-            found.append((problem, longer))
+        if (self.worst_prediction_error or 0.0) > (limit := WORST_ERROR_FACTOR * self.error_limit):
+            found.append((f"the predictions' Monte Carlo error is above {limit}", longer))
         if self.round_trips is not None and min(self.round_trips) == 0:
             found.append(("a chain made no round trip to the prior", longer))
-        limit = _MAX_DIVERGENT_SHARE if self.round_trips is None else _MAX_TEMPERED_DIVERGENT_SHARE
-        if self.divergences and self.divergences > limit * self.num_chains * self.num_draws:
-            remedy = "Raise the kernel's target_accept_prob, or lower its step."
-            found.append((f"over {limit:.0%} of the trajectories diverged", remedy))
+        if (self.divergences or 0) > self.divergence_limit * self.num_chains * self.num_draws:
+            problem = f"over {self.divergence_limit:.0%} of the trajectories diverged"
+            found.append((problem, advice("divergences", self.caller)))
         return found
-
-
-def rung_advice(barrier: float | None, num_rungs: int | None) -> str | None:
-    """Say so if the ladder has too few rungs for its communication barrier."""
-    if barrier is None or num_rungs is None or barrier <= _MAX_SWAP_REJECTION * (num_rungs - 1):
-        return None
-    return (
-        f"The ladder has too few rungs: {barrier / (num_rungs - 1):.0%} of swaps are rejected. "
-        f"Use ParallelTempering(model, num_rungs={math.ceil(3 * barrier) + 2}) or more."
-    )
 
 
 def _show(value: float | None, form: str) -> str:

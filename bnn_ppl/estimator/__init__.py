@@ -1,13 +1,21 @@
-"""The scikit-learn estimator. Nothing else in the package imports scikit-learn."""
+"""The scikit-learn estimators. Nothing else in the package imports scikit-learn."""
+
+from typing import Any
 
 try:
     import pandas  # noqa: F401
     import sklearn  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "BNNClassifier needs scikit-learn and pandas. Install them: pip install scikit-learn pandas"
+        "The estimators need scikit-learn and pandas. Install them: pip install scikit-learn pandas"
     ) from error
 
 from bnn_ppl.estimator.classifier import BNNClassifier
+from bnn_ppl.estimator.regressor import BNNRegressor
 
-__all__ = ["BNNClassifier"]
+__all__ = ["BNNClassifier", "BNNRegressor"]
+
+
+def from_stored(state: dict[str, Any], idata: Any) -> Any:
+    """Rebuild the estimator whose ``to_stored`` gave `state` and `idata`."""
+    return (BNNClassifier if "classes" in state else BNNRegressor).from_stored(state, idata)

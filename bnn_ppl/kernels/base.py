@@ -2,8 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,21 +11,36 @@ from jax import Array, lax, random
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from bnn_ppl.kernels.mlp_target import make_target
-from bnn_ppl.kernels.target import Point, Target
+from bnn_ppl.models.dispatch import make_target
+from bnn_ppl.models.target import Point, Target
 
 _START_ATTEMPTS = 100
+
+
+class Pace(NamedTuple):
+    """How `sample` runs a kernel when the user does not say, in iterations per chain."""
+
+    num_warmup: int = 500
+    first_check: int = 1000
+    max_samples: int = 16_000
+    # Stopping at the first pass would favour lucky estimates, and leave no room for unseen rows.
+    rhat_goal: float = 1.006
+    ess_goal: float = 800.0
+    max_gradients: float = float("inf")  # over all chains, warm-up included
 
 
 class Kernel(MCMCKernel):
     """A sampler for one chain, made of pure functions; the object itself never changes.
 
-    A subclass separates its random numbers (`_noise`) from its transition (`_step`), so that
+    A subclass separates its random numbers (`noise`) from its transition (`step`), so that
     a caller can draw the numbers for many iterations at once and get the same chain. Its state
     is a named tuple with at least ``i``, ``z``, ``rng_key`` and ``potential_energy``.
     """
 
-    _stats: tuple[str, ...] = ("potential_energy", "total_log_likelihood", "accept_prob")
+    # The fields of the state that every draw records, and the names of any axes that they have.
+    statistics: tuple[str, ...] = ("potential_energy", "total_log_likelihood", "accept_prob")
+    statistic_dims: ClassVar[dict[str, list[str]]] = {}
+    pace: ClassVar = Pace()
 
     def __init__(self, model: Callable, init_strategy: Callable) -> None:
         if not callable(model):
@@ -47,7 +61,7 @@ class Kernel(MCMCKernel):
     @property
     def default_fields(self) -> tuple[str, ...]:
         """The fields of the state that are recorded at every draw."""
-        return ("z", *self._stats)
+        return ("z", *self.statistics)
 
     def init(
         self,
@@ -59,13 +73,19 @@ class Kernel(MCMCKernel):
     ) -> Any:
         """Make the first state of one chain, or of one chain per key."""
         target = make_target(self._model, model_args, model_kwargs)
-        start = partial(self._first_state, target, num_warmup)
-        state = jax.jit(start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
+
+        def first(key: Array, params: Any) -> Any:
+            state = self.first_state(target, num_warmup, key, params)
+            return state, self.has_gradient(target, state)
+
+        state, has_gradient = jax.jit(first if is_prng_key(rng_key) else jax.vmap(first))(
+            rng_key, init_params
+        )
         # A callback, because under pmap or vmap a bad start would otherwise freeze in silence.
         if isinstance(state.potential_energy, jax.core.Tracer):
-            jax.debug.callback(require_valid_start, state.potential_energy)
+            jax.debug.callback(require_valid_start, state.potential_energy, has_gradient)
         else:
-            require_valid_start(state.potential_energy)
+            require_valid_start(state.potential_energy, has_gradient)
         return state
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
@@ -73,7 +93,7 @@ class Kernel(MCMCKernel):
         target = make_target(self._model, model_args, model_kwargs)
 
         def advance(chain: Any) -> Any:
-            return self._step(target, chain, self._noise_at(target, chain.rng_key, chain.i))
+            return self.step(target, chain, self.noise_at(target, chain.rng_key, chain.i))
 
         return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
 
@@ -85,13 +105,34 @@ class Kernel(MCMCKernel):
         """Describe the state for NumPyro's progress bar."""
         return f"acc. prob={state.accept_prob:.2f}"
 
-    def _first_state(self, target: Target, num_warmup: Any, key: Array, params: Any) -> Any:
+    def spec(self) -> dict[str, Any]:
+        """Give the settings that a file records. Leave out a new one while it has its default."""
+        return {"init_strategy": self._init_strategy}
+
+    @staticmethod
+    def health(stats: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Read figures for the convergence report from the sample statistics, if they are ours."""
+        return {}
+
+    def current_point(self, state: Any) -> Point:
+        """Give the point that is the state's draw."""
+        return (
+            state.point if hasattr(state, "point") else jax.tree.map(lambda a: a[-1], state.points)
+        )
+
+    def has_gradient(self, target: Target, state: Any) -> Array:
+        """Tell whether the gradient exists at the start, if the kernel needs it."""
+        return jnp.array(True)
+
+    def first_state(self, target: Target, num_warmup: Any, key: Array, params: Any) -> Any:
+        """Make one chain's first state, at `params` if they are given."""
         position = None if params is None else _given_position(target, params)
         chain_key, init_key = random.split(key)
-        return self._start(target, chain_key, init_key, jnp.asarray(num_warmup, int), position)
+        return self.start(target, chain_key, init_key, jnp.asarray(num_warmup, int), position)
 
-    def _noise_at(self, target: Target, key: Array, iteration: Array) -> Any:
-        return self._noise(target, random.fold_in(key, iteration))
+    def noise_at(self, target: Target, key: Array, iteration: Array) -> Any:
+        """Draw an iteration's random numbers, which depend on the chain and its number alone."""
+        return self.noise(target, random.fold_in(key, iteration))
 
     def _first_point(self, target: Target, key: Array, position: Array | None) -> Point:
         """Evaluate `position`, or draw until the density is finite."""
@@ -109,15 +150,18 @@ class Kernel(MCMCKernel):
         return lax.while_loop(invalid, retry, (jnp.array(0), nowhere))[1]
 
     @abstractmethod
-    def _start(
+    def start(
         self, target: Target, key: Array, init_key: Array, num_warmup: Array, position: Array | None
-    ) -> Any: ...
+    ) -> Any:
+        """Make the first state. `key` stays in it, and `init_key` is for the starting point."""
 
     @abstractmethod
-    def _noise(self, target: Target, key: Array) -> Any: ...
+    def noise(self, target: Target, key: Array) -> Any:
+        """Draw the random numbers of one iteration."""
 
     @abstractmethod
-    def _step(self, target: Target, state: Any, noise: Any) -> Any: ...
+    def step(self, target: Target, state: Any, noise: Any) -> Any:
+        """Make one iteration."""
 
 
 def output_fields(target: Target, point: Point) -> dict[str, Any]:
@@ -129,13 +173,30 @@ def output_fields(target: Target, point: Point) -> dict[str, Any]:
     }
 
 
-def require_valid_start(energy: Any) -> None:
-    """Refuse chains that start where the posterior density is zero or undefined."""
+def gradient_exists(target: Target, positions: Array) -> Array:
+    """Tell whether the gradient is finite near any of `positions`."""
+    if target.is_smooth:
+        return jnp.array(True)
+    # Trajectories begin with a drift, so a kink exactly at the start does no harm.
+    nearby = positions + 1e-3 * random.normal(random.key(0), positions.shape)
+    gradients = lax.map(jax.grad(lambda z: target.evaluate(z).log_density()), nearby)
+    return jnp.isfinite(gradients).all(axis=1).any()
+
+
+def require_valid_start(energy: Any, has_gradient: Any) -> None:
+    """Refuse chains that start where the posterior density or its gradient is undefined."""
     if not np.isfinite(energy).all():
         raise ValueError(
             "A chain has no valid start: the model's log density is NaN or infinite there. "
             "Check the data for NaN and for values outside the likelihood's support, or pass "
             "other init_params or another init_strategy."
+        )
+    if not np.all(has_gradient):
+        raise ValueError(
+            "A chain has no valid start: the gradient of the model's log density is NaN or "
+            "infinite there. Look for sqrt, log, a power or a norm at 0, or in the unused branch "
+            "of jnp.where; or pass other init_params; or do without the gradient, with "
+            "ParallelTempering(model, explorer='random_walk')."
         )
 
 

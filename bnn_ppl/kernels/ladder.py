@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+MOST_RUNGS = 2000
+
 _FIRST_GUESS = 1e-3
 # Keeps the cumulative rejection strictly increasing, so that no two rungs coincide.
 _LEAST_REJECTION = 0.01
@@ -20,6 +22,10 @@ def check_ladder(temperatures: Any, temper: str) -> np.ndarray:
         raise TypeError(f"temperatures is not numeric: {temperatures!r}. {form}") from None
     if ladder.ndim != 1 or len(ladder) < 2:
         raise ValueError(f"temperatures has shape {ladder.shape}. {form}")
+    if len(ladder) > MOST_RUNGS:
+        raise ValueError(
+            f"temperatures has {len(ladder):,} rungs, and the limit is {MOST_RUNGS:,}. Use fewer."
+        )
     if not ((ladder >= 0) & (ladder <= 1)).all():
         raise ValueError(f"temperatures has values outside [0, 1]: {ladder.tolist()}. {form}")
     if ladder[-1] != 1 or (np.diff(ladder) < 0).any():

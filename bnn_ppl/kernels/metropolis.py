@@ -9,8 +9,8 @@ from numpyro.infer import init_to_sample
 
 from bnn_ppl.kernels.base import Kernel, output_fields
 from bnn_ppl.kernels.moves import LogDensity, Outcome, draw_noise, random_walk
-from bnn_ppl.kernels.target import Point, Target
 from bnn_ppl.kernels.tuning import Tuning, adapt_walk, check_scale, fixed_jumps, start_walk
+from bnn_ppl.models.target import Point, Target
 
 
 class MetropolisState(NamedTuple):
@@ -33,6 +33,10 @@ class WalkKernel(Kernel):
     def __init__(self, model: Callable, proposal_scale: Any, init_strategy: Callable) -> None:
         super().__init__(model, init_strategy)
         self._proposal_scale = check_scale(proposal_scale)
+
+    def spec(self) -> dict[str, Any]:
+        """Give the settings that a file records."""
+        return super().spec() | {"proposal_scale": self._proposal_scale}
 
     def _first_tuning(self, target: Target) -> Tuning | None:
         if self._proposal_scale is None:
@@ -84,9 +88,10 @@ class RandomWalkMetropolis(WalkKernel):
     ) -> None:
         super().__init__(model, proposal_scale, init_strategy)
 
-    def _start(
+    def start(
         self, target: Target, key: Array, init_key: Array, num_warmup: Array, position: Array | None
     ) -> MetropolisState:
+        """Make the first state."""
         point = self._first_point(target, init_key, position)
         return MetropolisState(
             i=jnp.zeros((), int),
@@ -98,11 +103,13 @@ class RandomWalkMetropolis(WalkKernel):
             **output_fields(target, point),
         )
 
-    def _noise(self, target: Target, key: Array) -> tuple[Array, Array]:
+    def noise(self, target: Target, key: Array) -> tuple[Array, Array]:
+        """Draw the random numbers of one iteration."""
         normal, uniform = draw_noise(key, (), target.dim, 1)
         return self._jumps(normal), uniform[0]
 
-    def _step(self, target: Target, state: MetropolisState, noise: Any) -> MetropolisState:
+    def step(self, target: Target, state: MetropolisState, noise: Any) -> MetropolisState:
+        """Make one iteration."""
         outcome, tuning = self._walk(
             target, Point.log_density, state, state.point, state.adapt_state, noise
         )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax, random
 from numpyro.infer.hmc_util import IntegratorState, euclidean_kinetic_energy, velocity_verlet
 
-from bnn_ppl.kernels.target import Point, Target
+from bnn_ppl.models.target import Point, Target
 
 LogDensity = Callable[[Point], Array]
 
@@ -27,6 +27,11 @@ class Proposal(NamedTuple):
     point: Point
     kinetic_loss: Array
     gradient: Array
+
+
+def has_diverged(log_ratio: Array) -> Array:
+    """Tell whether a trajectory's energy error is past the limit that NumPyro uses, or NaN."""
+    return ~(log_ratio > -1000.0)
 
 
 def acceptance(log_ratio: Array) -> Array:
@@ -65,8 +70,8 @@ def trajectory(
     )
     unit_mass = jnp.ones_like(momentum)
 
-    # Half a step out of phase, the trajectory begins and ends with a drift. It then needs no
-    # gradient at its start, which a swap would have left at the wrong temperature.
+    # Position Verlet, built from NumPyro's velocity Verlet. It needs no gradient at the start,
+    # where a swap would have left one for the wrong temperature.
     def closing_momentum(state: IntegratorState) -> Array:
         return state.r - step * state.z_grad / 2
 

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bnn_ppl.kernels.base import output_fields
-from bnn_ppl.kernels.target import Point, Target
+from bnn_ppl.models.target import Point, Target
+
+RUNG_DIMS = {"ladder": ["rung"], "rung_accept_prob": ["rung"], "rung_log_likelihood": ["rung"]}
 
 
 def each_member(function: Callable, *trees: Any) -> Any:

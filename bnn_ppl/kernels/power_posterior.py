@@ -1,7 +1,7 @@
 """The paper's population sampler."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, random
@@ -11,10 +11,10 @@ from bnn_ppl._checks import one_of
 from bnn_ppl.kernels.ladder import check_ladder
 from bnn_ppl.kernels.metropolis import WalkKernel
 from bnn_ppl.kernels.moves import draw_noise
-from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
+from bnn_ppl.kernels.population import RUNG_DIMS, each_member, members, population_fields, replicate
 from bnn_ppl.kernels.swaps import draw_partners, sweep
-from bnn_ppl.kernels.target import Point, Target
 from bnn_ppl.kernels.tuning import Tuning
+from bnn_ppl.models.target import Point, Target
 
 
 class PowerPosteriorState(NamedTuple):
@@ -58,13 +58,8 @@ class PowerPosterior(WalkKernel):
         One of NumPyro's init strategies. The default starts from a prior draw.
     """
 
-    _stats = (
-        *WalkKernel._stats,
-        "ladder",
-        "rung_accept_prob",
-        "rung_log_likelihood",
-        "rung_swap_prob",
-    )
+    statistic_dims: ClassVar = RUNG_DIMS | {"rung_swap_prob": ["rung"]}
+    statistics = (*WalkKernel.statistics, *statistic_dims)
 
     def __init__(
         self,
@@ -83,9 +78,18 @@ class PowerPosterior(WalkKernel):
         self._temper = temper
         self._shared_start = bool(shared_start)
 
-    def _start(
+    def spec(self) -> dict[str, Any]:
+        """Give the settings that a file records."""
+        return super().spec() | {
+            "temperatures": self._temperatures,
+            "temper": self._temper,
+            "shared_start": self._shared_start,
+        }
+
+    def start(
         self, target: Target, key: Array, init_key: Array, num_warmup: Array, position: Array | None
     ) -> PowerPosteriorState:
+        """Make the first state."""
         size = len(self._temperatures)
         if self._temperatures[0] == 0:
             target.require_proper_prior("PowerPosterior with a temperature of 0")
@@ -104,12 +108,14 @@ class PowerPosterior(WalkKernel):
             **population_fields(target, points, jnp.zeros(size)),
         )
 
-    def _noise(self, target: Target, key: Array) -> Any:
+    def noise(self, target: Target, key: Array) -> Any:
+        """Draw the random numbers of one iteration."""
         normal, uniform = draw_noise(key, self._temperatures.shape, target.dim, 3)
         accept, partner, swap = uniform.T
         return (self._jumps(normal), accept), (*draw_partners(partner), swap)
 
-    def _step(self, target: Target, state: PowerPosteriorState, noise: Any) -> PowerPosteriorState:
+    def step(self, target: Target, state: PowerPosteriorState, noise: Any) -> PowerPosteriorState:
+        """Make one iteration."""
         walk_noise, swap_noise = noise
         whole = self._temper == "posterior"
 

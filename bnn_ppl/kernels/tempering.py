@@ -1,9 +1,9 @@
 """Non-reversible parallel tempering, with a ladder and explorers that tune themselves."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,11 @@ from jax import Array, lax, random
 from numpyro.infer import init_to_sample
 
 from bnn_ppl._checks import number_between, one_of, whole_number
-from bnn_ppl.kernels.base import Kernel
-from bnn_ppl.kernels.ladder import equalize, first_ladder, interpolate, respace
-from bnn_ppl.kernels.moves import Outcome, Proposal, decide, draw_noise, trajectory
-from bnn_ppl.kernels.population import each_member, members, population_fields, replicate
+from bnn_ppl.kernels.base import Kernel, gradient_exists
+from bnn_ppl.kernels.ladder import MOST_RUNGS, equalize, first_ladder, interpolate, respace
+from bnn_ppl.kernels.moves import Outcome, Proposal, decide, draw_noise, has_diverged, trajectory
+from bnn_ppl.kernels.population import RUNG_DIMS, each_member, members, population_fields, replicate
 from bnn_ppl.kernels.swaps import even_odd, track_trips
-from bnn_ppl.kernels.target import Point, Target
 from bnn_ppl.kernels.tuning import (
     Tuning,
     blend_gradients,
@@ -27,20 +26,18 @@ from bnn_ppl.kernels.tuning import (
     start_walk,
     walk_acceptance,
 )
-from bnn_ppl.models.mlp import MLP
-from bnn_ppl.models.symmetry import num_noise, symmetry_move
+from bnn_ppl.models.dispatch import is_network
+from bnn_ppl.models.target import Point, Target
 
 # A trajectory's length in standard deviations: about a quarter of a Gaussian's period.
 _TRAJECTORY = 1.6
-# The last rung makes the draws. The others carry states along, for which short moves are best.
+# Only the last rung makes draws. The others pass states along, which short trajectories do best.
 _CARRIER_DIVISOR = 6
 # A fixed length can resonate, and no one step suits every mode: each is scaled by a random factor.
 _JITTER = (0.4, 1.6)
-# Far from the counters that the other numbers of an iteration use.
+# Folded into an iteration's key, this gives the prior draw a random stream of its own.
 _PRIOR_STREAM = 2**32 - 1
-# The energy error past which NumPyro calls a trajectory divergent.
-_DIVERGENCE = 1000.0
-# An undefined likelihood is a zero one, as it is to the explorers.
+# A NaN or infinite likelihood counts as zero, so that no swap can carry it to the posterior.
 _UNDEFINED: dict[str, Any] = dict.fromkeys(("nan", "posinf", "neginf"), -float("inf"))
 
 
@@ -104,16 +101,11 @@ class ParallelTempering(Kernel):
         One of NumPyro's init strategies. The default starts from a prior draw.
     """
 
-    _stats = (
-        *Kernel._stats,
-        "diverging",
-        "num_steps",
-        "ladder",
-        "rung_accept_prob",
-        "rung_log_likelihood",
-        "pair_swap_prob",
-        "communication_barrier",
-        "round_trips",
+    statistic_dims: ClassVar = RUNG_DIMS | {"pair_swap_prob": ["pair"]}
+    statistics = (
+        *Kernel.statistics,
+        *statistic_dims,
+        *("diverging", "num_steps", "communication_barrier", "round_trips"),
     )
 
     def __init__(
@@ -130,15 +122,46 @@ class ParallelTempering(Kernel):
         super().__init__(model, init_strategy)
         one_of("explorer", explorer, ("hmc", "random_walk"))
         one_of("symmetry_moves", symmetry_moves, (False, True))
-        self._num_rungs = whole_number("num_rungs", num_rungs, minimum=2)
+        self._num_rungs = whole_number("num_rungs", num_rungs, minimum=2, maximum=MOST_RUNGS)
         self._explorer = explorer
         self._max_num_steps = whole_number("max_num_steps", max_num_steps)
         self._target_accept_prob = number_between("target_accept_prob", target_accept_prob, 0, 1)
-        self._symmetry_moves = bool(symmetry_moves) and type(model) is MLP
+        self._symmetry_moves = bool(symmetry_moves) and is_network(model)
 
-    def _start(
+    def spec(self) -> dict[str, Any]:
+        """Give the settings that a file records."""
+        return super().spec() | {
+            "num_rungs": self._num_rungs,
+            "explorer": self._explorer,
+            "max_num_steps": self._max_num_steps,
+            "target_accept_prob": self._target_accept_prob,
+            "symmetry_moves": self._symmetry_moves,
+        }
+
+    @staticmethod
+    def health(stats: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Read the ladder's figures from the sample statistics."""
+        if not {"round_trips", "communication_barrier", "ladder"} <= set(stats):
+            return {}
+        trips = stats["round_trips"]
+        return {
+            "round_trips": tuple((trips[:, -1] - trips[:, 0]).tolist()),
+            "barrier": float(stats["communication_barrier"].mean(dtype=float)),
+            "num_rungs": stats["ladder"].shape[-1],
+            # The jitter goes past the stable step on purpose, and swaps reach where it cannot.
+            "divergence_limit": 0.25,
+        }
+
+    def has_gradient(self, target: Target, state: TemperingState) -> Array:
+        """Tell whether the gradient exists on any rung, if the explorer needs it."""
+        if self._explorer != "hmc":
+            return jnp.array(True)
+        return gradient_exists(target, state.points.position)
+
+    def start(
         self, target: Target, key: Array, init_key: Array, num_warmup: Array, position: Array | None
     ) -> TemperingState:
+        """Make the first state."""
         target.require_proper_prior("ParallelTempering")
         size = self._num_rungs
         keys = random.split(init_key, size)
@@ -160,21 +183,23 @@ class ParallelTempering(Kernel):
             **population_fields(target, points, jnp.zeros(size)),
         )
 
-    def _noise(self, target: Target, key: Array) -> Array:
+    def noise(self, target: Target, key: Array) -> Array:
+        """Draw the random numbers of one iteration."""
         return key  # an iteration costs far more than its random numbers: draw them as needed
 
-    def _step(self, target: Target, state: TemperingState, key: Array) -> TemperingState:
+    def step(self, target: Target, state: TemperingState, key: Array) -> TemperingState:
+        """Make one iteration."""
         noise = self._draw(target, key)
         proposal, num_steps = self._propose(target, state, noise)
         moved, log_ratio = _accept(state, proposal, noise.accept)
         order, swap_prob = even_odd(state.ladder, moved.point.log_likelihood, noise.swap[1:])
         points = members(moved.point, order)
         if self._symmetry_moves:
-            points = jax.vmap(partial(_mirror, target))(points, noise.symmetry)
+            points = jax.vmap(target.mirror)(points, noise.symmetry)
         heading, finished = track_trips(state.heading[order])
         warming_up = state.i < state.num_warmup
         state = state._replace(
-            diverging=~(log_ratio[-1] > -_DIVERGENCE) & (self._explorer == "hmc"),
+            diverging=has_diverged(log_ratio[-1]) & (self._explorer == "hmc"),
             num_steps=num_steps.sum(),
             pair_swap_prob=swap_prob,
             communication_barrier=jnp.sum(1 - swap_prob),
@@ -188,7 +213,7 @@ class ParallelTempering(Kernel):
         return state._replace(i=state.i + 1)
 
     def _draw(self, target: Target, key: Array) -> _Noise:
-        extra = num_noise(target.model) if self._symmetry_moves else 0
+        extra = target.num_mirror_noise if self._symmetry_moves else 0
         normal, uniform = draw_noise(key, (self._num_rungs,), target.dim + extra, 3)
         normal, symmetry = jnp.split(normal, [target.dim], axis=1)
         # The prior's rung has no explorer, so its numbers are free.
@@ -256,8 +281,3 @@ def _retune(state: TemperingState) -> TemperingState:
         round_rejections=jnp.zeros_like(state.round_rejections),
         round_gradients=jnp.zeros_like(state.round_gradients),
     )
-
-
-def _mirror(target: Target, point: Point, noise: Array) -> Point:
-    position = target.ravel(symmetry_move(target.model, noise, target.unravel(point.position)))
-    return target.evaluate(position)._replace(log_likelihood=point.log_likelihood)

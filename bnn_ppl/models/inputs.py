@@ -1,33 +1,18 @@
-"""Checks and memory layout for the features and labels that an MLP is given."""
+"""Checks of the features, targets and weights that an MLP is given."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-# Whole SIMD vectors of rows leave no scalar tail in any loop.
-_ROW_MULTIPLE = 16
-
-
-class PackedRows(NamedTuple):
-    """Features laid out for speed, once, so that no step of a sampler has to do it."""
-
-    columns: Any  # (features, padded rows)
-    is_real: Any  # False on the padding
-
-
-def pack(x: np.ndarray, y: np.ndarray) -> tuple[PackedRows, np.ndarray]:
-    """Transpose checked features, and pad them and the labels with copies of the last row."""
-    index = np.arange(len(x) + -len(x) % _ROW_MULTIPLE)
-    source = np.minimum(index, len(x) - 1)
-    return PackedRows(np.ascontiguousarray(x[source].T), index < len(x)), y[source]
+from bnn_ppl.models.frames import column_names
 
 
 def check_features(x: Any, width: int) -> Any:
     """Return `x` as floats shaped (rows, width). Only the shape of a traced array is checked."""
-    values = _numbers("x", x, "Encode its columns as numbers, or use BNNClassifier, which does.")
+    values = _numbers("x", x, "Encode its columns as numbers, or use an estimator, which does.")
     if values.ndim > 0 and len(values) == 0:
         raise ValueError("x has no rows. Pass at least one.")
     if values.ndim != 2:
@@ -44,7 +29,7 @@ def check_features(x: Any, width: int) -> Any:
         floats = values.astype(jnp.result_type(float), copy=False)
     if isinstance(floats, np.ndarray) and not np.isfinite(floats).all():
         row, column = np.argwhere(~np.isfinite(floats))[0]
-        name = f" ({x.columns[column]!r})" if hasattr(x, "columns") else ""
+        name = f" ({names[column]!r})" if (names := column_names(x)) else ""
         raise ValueError(
             f"x has {values[row, column]} at row {row}, column {column}{name}. Features must be "
             f"finite in {floats.dtype} (no NaN or infinity): drop, impute or rescale such values."
@@ -89,6 +74,49 @@ def check_labels(y: Any, rows: int, classes: int) -> Any:
     return labels.astype(np.int32)
 
 
+def check_targets(y: Any, rows: int, count: int) -> Any:
+    """Return `y` as floats shaped (rows,), or (rows, count) for several targets."""
+    targets = _numbers("y", y, "For classes, leave likelihood out.")
+    if count == 1 and targets.shape[1:] == (1,):
+        targets = targets[:, 0]
+    wanted = (rows,) if count == 1 else (rows, count)
+    if targets.shape != wanted:
+        raise ValueError(
+            f"y is shaped {targets.shape}, but x has {rows} rows and the last layer {count} "
+            f"target(s). Pass y shaped {wanted}, or end layers with the number of targets."
+        )
+    with np.errstate(over="ignore"):
+        floats = targets.astype(jnp.result_type(float))
+    if isinstance(floats, np.ndarray) and not np.isfinite(floats).all():
+        place = tuple(np.argwhere(~np.isfinite(floats))[0])
+        raise ValueError(
+            f"y has {targets[place]} at row {place[0]}. A target cannot be missing (NaN) or "
+            f"infinite in {floats.dtype}: drop or correct such rows."
+        )
+    return floats
+
+
+def check_sample_weight(sample_weight: Any, rows: int) -> Any:
+    """Return one weight per row, none of them negative."""
+    weights = _numbers("sample_weight", sample_weight, "Pass one number for each row.")
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"sample_weight is shaped {weights.shape}, but there are {rows} rows. Pass one weight "
+            "for each row."
+        )
+    with np.errstate(over="ignore"):
+        floats = weights.astype(jnp.result_type(float))
+    if isinstance(floats, np.ndarray):
+        if (broken := np.flatnonzero(~(np.isfinite(floats) & (floats >= 0)))).size:
+            raise ValueError(
+                f"sample_weight has {weights[broken[0]]} at row {broken[0]}. Weights must be "
+                "finite and not negative: give 0 to leave a row out."
+            )
+        if not floats.any():
+            raise ValueError("sample_weight is zero in every row. Give some row a weight above 0.")
+    return floats
+
+
 def _numbers(name: str, values: Any, remedy: str) -> Any:
     if isinstance(values, jax.core.Tracer):
         return values
@@ -98,9 +126,16 @@ def _numbers(name: str, values: Any, remedy: str) -> Any:
         values = values.astype(float).filled(np.nan)
     try:
         array = np.asarray(values)
-        array = array.astype(float) if array.dtype == object else array
+        if array.dtype == object:
+            array = _with_nan(array).astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a full array of numbers ({error}). {remedy}") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}. {remedy}")
     return array
+
+
+def _with_nan(array: np.ndarray) -> np.ndarray:
+    """Turn pandas' missing value into NaN, so that the error can name its row."""
+    missing = np.frompyfunc(lambda value: type(value).__name__ == "NAType", 1, 1)(array)
+    return np.where(np.asarray(missing, bool), np.nan, array)

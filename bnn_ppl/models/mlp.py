@@ -1,10 +1,11 @@
-"""The MLP classifier: its sites, its prior and the order of its parameters."""
+"""The MLP: its arguments, its NumPyro sites and the order of its parameters."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,25 +14,31 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bnn_ppl._checks import number_between, one_of, seed_number, whole_number
-from bnn_ppl.models.inputs import PackedRows, check_features, check_labels
-from bnn_ppl.models.likelihood import class_probabilities, label_distribution
+from bnn_ppl._checks import fits_in_memory, number_between, one_of, seed_number, whole_number
+from bnn_ppl.models.families import FAMILIES, Classes, Family
+from bnn_ppl.models.inputs import check_features, check_sample_weight
 from bnn_ppl.models.network import ACTIVATIONS, Activation, activation_name, forward
+from bnn_ppl.models.priors import Prior
+from bnn_ppl.models.rows import Rows, weighted_sum
+from bnn_ppl.models.sites import Site
 
 
 @dataclass(frozen=True, init=False)
 class MLP:
-    """A multilayer perceptron classifier, as a NumPyro model ``model(x, y=None)``.
+    """A multilayer perceptron, as a NumPyro model ``model(x, y=None, sample_weight=None)``.
 
     Layer ``j`` computes ``Wj @ h + bj``. The sites are ``W1, b1, W2, ...`` and ``y``. Called
-    without labels, the model also records the class probabilities as the site ``probs``.
+    without `y`, the model also records the class probabilities as the site ``probs``, or for
+    other targets their ``mean``.
 
     Parameters
     ----------
     layers : sequence of int
-        Units per layer, inputs first. One output is Bernoulli, several are Categorical.
+        Units per layer, inputs first. For classes, one output is Bernoulli and several are
+        Categorical. With a `likelihood`, the last entry counts the targets.
     activation : str or callable, or a sequence with one per hidden layer
-        "sigmoid", "tanh", "relu", "leaky_relu", "elu", "identity" or an elementwise function.
+        "sigmoid", "tanh", "relu", "leaky_relu", "elu", "silu", "smelu", "identity" or an
+        elementwise function.
     prior_variance : float, or a sequence with one per weight matrix
         Variance of the zero-mean normal prior on the weights and biases.
     fan_in : bool
@@ -39,6 +46,13 @@ class MLP:
     hierarchical : bool
         Multiply layer ``j`` by a learned ``scalej ~ LogNormal(0, 1)``. The latent sites are
         then ``scalej``, ``Wj_raw`` and ``bj_raw``, and ``Wj`` and ``bj`` are deterministic.
+    likelihood : {"normal", "student_t", "poisson", "negative_binomial"}, optional
+        For real targets or counts. Left out, the targets are classes.
+    heteroscedastic : bool
+        Let the spread depend on the inputs, through one more output for each target.
+    relevance : bool, or a sequence with each input's group
+        Automatic relevance determination: multiply each input's weights, or each group's, by a
+        learned ``relevance``, under a shared ``input_scale``.
     """
 
     layers: tuple[int, ...]
@@ -46,6 +60,10 @@ class MLP:
     prior_variance: tuple[float, ...]
     fan_in: bool
     hierarchical: bool
+    # The defaults also serve a model that was pickled before these existed.
+    likelihood: str | None = None
+    heteroscedastic: bool = False
+    relevance: bool | tuple[Any, ...] = False
 
     def __init__(
         self,
@@ -55,6 +73,9 @@ class MLP:
         *,
         fan_in: bool = False,
         hierarchical: bool = False,
+        likelihood: str | None = None,
+        heteroscedastic: bool = False,
+        relevance: bool | Sequence[Any] = False,
     ) -> None:
         if np.ndim(layers) != 1 or len(layers) < 2:
             raise ValueError(
@@ -69,31 +90,59 @@ class MLP:
         variances = _per_layer("prior_variance", prior_variance, len(widths) - 1, "weight matrix")
         one_of("fan_in", fan_in, (False, True))
         one_of("hierarchical", hierarchical, (False, True))
+        one_of("heteroscedastic", heteroscedastic, (False, True))
+        one_of("likelihood", likelihood, FAMILIES)
+        if heteroscedastic and not FAMILIES[likelihood].has_spread:
+            others = [name for name, family in FAMILIES.items() if family.has_spread]
+            raise ValueError(
+                f"heteroscedastic=True needs a spread to vary, and likelihood={likelihood!r} has "
+                f"none. Choose among {others}."
+            )
         vars(self).update(
             layers=widths,
             activation=tuple(map(activation_name, activations)),
             prior_variance=tuple(number_between("prior_variance", v) for v in variances),
             fan_in=bool(fan_in),
             hierarchical=bool(hierarchical),
+            likelihood=likelihood,
+            heteroscedastic=bool(heteroscedastic),
+            relevance=_input_groups(relevance, widths[0]),
         )
 
-    def __call__(self, x: Any, y: Any = None) -> None:
-        """Run the model on features shaped (rows, inputs) and, if given, labels 0..K-1."""
-        (columns, is_real), y = read_data(self, x, y)
-        logits = forward(as_layers(_draw_weights(self)), self.activation, columns)
-        if y is None:
-            numpyro.deterministic("probs", class_probabilities(logits))
-        with numpyro.plate("row", columns.shape[1]):
-            numpyro.sample("y", label_distribution(logits).mask(is_real), obs=y)
+    def __call__(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
+        """Run the model on features shaped (rows, inputs) and, if given, targets and weights."""
+        rows = read_rows(self, x, y, sample_weight)
+        sites = {s.name: numpyro.sample(s.name, s.distribution()) for s in latent_sites(self)}
+        for name, value in derived_sites(self, sites).items():
+            sites[name] = numpyro.deterministic(name, value)
+        if rows.in_blocks:
+            numpyro.factor("y", log_likelihood(self, sites, rows))
+            return
+        targets = target_distribution(self, sites, rows.columns)
+        if rows.targets is None:
+            numpyro.deterministic(*self.family.prediction(targets))
+        counted, scale = rows.weights, None
+        if not jnp.issubdtype(jnp.result_type(rows.weights), jnp.bool_):
+            counted = rows.weights > 0
+            scale = jnp.where(counted, rows.weights, 1.0)  # NumPyro refuses a scale of 0
+        with numpyro.plate("row", rows.columns.shape[1]), _scaled(scale):
+            numpyro.sample("y", targets.mask(counted), obs=rows.targets)
+
+    @property
+    def family(self) -> Family:
+        """The object behind `likelihood`. Its methods are not public."""
+        return FAMILIES[self.likelihood](self.layers[-1], self.heteroscedastic)
 
     @property
     def num_params(self) -> int:
         """The number of weights and biases."""
-        return sum(math.prod(shape) for shape in weight_shapes(self).values())
+        return sum(site.size for site in Prior(self).raw.values())
 
     @property
     def num_classes(self) -> int:
         """The number of classes, which is 2 for a single output."""
+        if not isinstance(self.family, Classes):
+            raise AttributeError(f"An MLP with likelihood={self.likelihood!r} has no classes.")
         return max(2, self.layers[-1])
 
     def flatten(self, samples: Mapping[Any, Any]) -> Any:
@@ -102,7 +151,8 @@ class MLP:
         Parameters
         ----------
         samples : mapping
-            Values by site, with any leading batch shape. ``idata.posterior`` is one.
+            Values by site, with any leading batch shape. ``idata.posterior`` is one, and its axes
+            are read by name.
 
         Returns
         -------
@@ -129,7 +179,7 @@ class MLP:
         dict
             Arrays by site name.
         """
-        theta = _array(theta)
+        theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
         if theta.shape[-1:] != (self.num_params,):
             raise ValueError(
                 f"theta has shape {theta.shape}, but its last axis must hold the "
@@ -157,17 +207,12 @@ class MLP:
         dict
             Arrays by site name, with the draws on the first axis.
         """
-        count, rng = (
-            whole_number("num_samples", num_samples),
-            np.random.default_rng(seed_number(seed)),
-        )
-        scales, draws = prior_scales(self), {}
-        for name, shape in weight_shapes(self).items():
-            draws[latent_name(self, name)] = rng.normal(0.0, scales[name], (count, *shape))
-        for j in range(1, len(self.layers)) if self.hierarchical else ():
-            draws[f"scale{j}"] = scale = rng.lognormal(0.0, 1.0, count)
-            draws[f"W{j}"] = scale[:, None, None] * draws[f"W{j}_raw"]
-            draws[f"b{j}"] = scale[:, None] * draws[f"b{j}_raw"]
+        count = whole_number("num_samples", num_samples)
+        rng = np.random.default_rng(seed_number(seed))
+        what = f"{count:,} prior draws of {self.num_params:,} weights"
+        fits_in_memory(what, 12 * count * self.num_params, "Lower num_samples.")
+        draws = {site.name: site.draw(rng, count) for site in latent_sites(self)}
+        draws |= derived_sites(self, draws)
         return {name: values.astype(jnp.result_type(float)) for name, values in draws.items()}
 
 
@@ -178,50 +223,58 @@ def require_mlp(model: Any) -> MLP:
     return model
 
 
-def check_data(model: MLP, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Check the features and labels that `model` is to be fitted to."""
-    if y is None:
-        raise ValueError(
-            "y is missing. Pass the labels after x; for prior draws use model.sample_prior."
-        )
-    features = check_features(x, model.layers[0])
-    return features, check_labels(y, len(features), model.num_classes)
-
-
-def read_data(model: MLP, x: Any, y: Any = None) -> tuple[PackedRows, Any]:
+def read_rows(model: MLP, x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
     """Check a model call's arguments, which may be traced or already packed."""
-    if isinstance(x, PackedRows):
-        return x, y
+    if isinstance(x, Rows):
+        return x
     x = check_features(x, model.layers[0])
-    y = None if y is None else check_labels(y, len(x), model.num_classes)
-    return PackedRows(jnp.asarray(x.T), True), y
+    y = None if y is None else model.family.check(y, len(x))
+    return Rows(
+        x.T, y, True if sample_weight is None else check_sample_weight(sample_weight, len(x))
+    )
+
+
+def latent_sites(model: MLP) -> list[Site]:
+    """List the latent sites: the weights, their scales, and then the likelihood's own."""
+    return [*Prior(model).sites(), *model.family.sites()]
+
+
+def derived_sites(model: MLP, latents: dict[str, Any]) -> dict[str, Any]:
+    """Compute the deterministic sites from the latent ones."""
+    return Prior(model).derived(latents) | model.family.derived(latents)
 
 
 def weight_shapes(model: MLP) -> dict[str, tuple[int, ...]]:
     """List the weight sites and their shapes, in the paper's order."""
-    shapes: dict[str, tuple[int, ...]] = {}
-    for j, (inputs, outputs) in enumerate(pairwise(model.layers), start=1):
-        shapes |= {f"W{j}": (outputs, inputs), f"b{j}": (outputs,)}
-    return shapes
+    return {name: site.shape for name, site in Prior(model).raw.items()}
 
 
-def prior_scales(model: MLP) -> dict[str, float]:
-    """Give each weight site's prior standard deviation, before any learned scale."""
-    scales: dict[str, float] = {}
-    for j, variance in enumerate(model.prior_variance, start=1):
-        divisor = model.layers[j - 1] if model.fan_in else 1
-        scales |= {f"W{j}": math.sqrt(variance / divisor), f"b{j}": math.sqrt(variance)}
-    return scales
+def target_distribution(model: MLP, sites: dict[str, Any], columns: Any) -> dist.Distribution:
+    """Give the targets' distribution for features shaped (inputs, rows)."""
+    layers = [(sites[f"W{j}"], sites[f"b{j}"]) for j in range(1, len(model.layers))]
+    outputs = forward(layers, model.activation, jnp.asarray(columns))
+    return model.family.distribution(outputs, sites)
 
 
-def latent_name(model: MLP, site: str) -> str:
-    """Name the latent site behind a weight site."""
-    return f"{site}_raw" if model.hierarchical else site
+def log_densities(model: MLP, sites: dict[str, Any], rows: Rows) -> jax.Array:
+    """Give each row's log density."""
+    return target_distribution(model, sites, rows.columns).log_prob(rows.targets)
 
 
-def as_layers(weights: Mapping[str, Any]) -> list[tuple[Any, Any]]:
-    """Pair each weight matrix with its bias."""
-    return [(weights[f"W{j}"], weights[f"b{j}"]) for j in range(1, len(weights) // 2 + 1)]
+def log_likelihood(model: MLP, sites: dict[str, Any], rows: Rows) -> jax.Array:
+    """Sum the rows' weighted log densities."""
+    needed = [*weight_shapes(model), *(site.name for site in model.family.sites())]
+    return weighted_sum(partial(log_densities, model), {name: sites[name] for name in needed}, rows)
+
+
+def in_axis_order(data: Any) -> Any:
+    """Put the draws of a labelled dataset or array first, and a network's axes in their order."""
+    # A transposed square matrix would pass every check of shape.
+    hidden = [dim for dim in data.dims if re.fullmatch(r"hidden\d+", str(dim))]
+    hidden.sort(key=lambda dim: -int(dim.removeprefix("hidden")))
+    is_network = "W1" in getattr(data, "data_vars", ["W1"])
+    last = ["output", *hidden, "feature"] if is_network else []
+    return data.transpose("chain", "draw", "sample", ..., *last, missing_dims="ignore")
 
 
 def select_weights(model: MLP, samples: Mapping[Any, Any]) -> dict[str, Any]:
@@ -245,17 +298,21 @@ def select_weights(model: MLP, samples: Mapping[Any, Any]) -> dict[str, Any]:
     return weights
 
 
-def _draw_weights(model: MLP) -> dict[str, Any]:
-    scales, weights = prior_scales(model), {}
-    for name, shape in weight_shapes(model).items():
-        prior = dist.Normal(0.0, scales[name], validate_args=False).expand(shape).to_event()
-        weights[name] = numpyro.sample(latent_name(model, name), prior)
-    if model.hierarchical:
-        for j in range(1, len(model.layers)):
-            scale = numpyro.sample(f"scale{j}", dist.LogNormal(0.0, 1.0, validate_args=False))
-            for name in (f"W{j}", f"b{j}"):
-                weights[name] = numpyro.deterministic(name, scale * weights[name])
-    return weights
+def _scaled(scale: Any) -> Any:
+    return nullcontext() if scale is None else numpyro.handlers.scale(scale=scale)
+
+
+def _input_groups(relevance: Any, inputs: int) -> bool | tuple[Any, ...]:
+    if relevance is None or isinstance(relevance, bool | np.bool_):
+        return bool(relevance)
+    groups = np.asarray(relevance)
+    groups = np.array(groups.tolist()) if groups.dtype == object else groups
+    if groups.shape != (inputs,) or groups.dtype.kind not in "iuU":
+        raise ValueError(
+            f"relevance must be True, False, or a whole number or a name for the group of each of "
+            f"the {inputs} inputs, such as [0, 1, 1]; got {relevance!r}."
+        )
+    return tuple(groups.tolist())
 
 
 def _per_layer(name: str, value: Any, count: int, layer: str) -> tuple[Any, ...]:
@@ -269,4 +326,6 @@ def _per_layer(name: str, value: Any, count: int, layer: str) -> tuple[Any, ...]
 
 
 def _array(values: Any) -> Any:
+    if hasattr(values, "dims"):
+        values = in_axis_order(values)
     return values if isinstance(values, jax.Array) else np.asarray(values)

@@ -9,12 +9,27 @@ from jax import Array, lax
 
 Activation = str | Callable[[Array], Array]
 
+
+@jax.custom_jvp
+def _smelu(g: Array) -> Array:
+    """Shamir's smooth ReLU: a parabola from -1 to 1 joins the two lines. It is cheap."""
+    return jnp.maximum(g - 1, 0.0) + _smelu_slope(g) ** 2
+
+
+def _smelu_slope(g: Array) -> Array:
+    return jnp.clip((g + 1) / 2, 0.0, 1.0)
+
+
+_smelu.defjvps(lambda tangent, _, g: tangent * _smelu_slope(g))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
     "leaky_relu": jax.nn.leaky_relu,
     "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+    "smelu": _smelu,
     "identity": lambda g: g,
 }
 
@@ -31,7 +46,7 @@ def activation_name(activation: Activation) -> Activation:
 def forward(
     layers: Sequence[tuple[Array, Array]], activations: Sequence[Activation], columns: Array
 ) -> Array:
-    """Map features shaped (inputs, rows) to logits shaped (outputs, rows)."""
+    """Map features shaped (inputs, rows) to outputs shaped (outputs, rows)."""
     h = columns
     for (weight, bias), activation in zip(layers[:-1], activations, strict=True):
         function = ACTIVATIONS[activation] if isinstance(activation, str) else activation
@@ -54,8 +69,8 @@ def _narrow_affine(weight: Array, bias: Array, h: Array) -> Array:
 
 @_narrow_affine.defjvp
 def _narrow_affine_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # Written for its transpose, the backward pass: that is again a sum of scaled rows for h,
-    # and a matrix-vector product for the weights, which XLA runs faster than a reduction.
+    # JAX transposes this rule to get the backward pass. In this form the weights' gradient
+    # becomes a matrix-vector product, which XLA runs faster than a sum over rows.
     weight, bias, h = primals
     d_weight, d_bias, d_h = tangents
     rows = h.shape[1]

@@ -2,7 +2,7 @@
 
 Units of a layer can be permuted. A tanh or identity unit can be negated. So can a sigmoid unit,
 because sigmoid(-g) = 1 - sigmoid(g), if the next bias takes up the constant. A ReLU unit can be
-rescaled. Softmax ignores what is added to every output.
+rescaled. A softmax, but no other likelihood, ignores what is added to every output.
 """
 
 import math
@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bnn_ppl.models.mlp import MLP, latent_name, prior_scales, weight_shapes
+from bnn_ppl.models.mlp import MLP, weight_shapes
+from bnn_ppl.models.priors import Prior
 
 _NEGATABLE = ("sigmoid", "tanh", "identity")
 _RESCALABLE = ("relu", "leaky_relu", "identity")
@@ -24,9 +25,10 @@ def symmetry_move(model: MLP, noise: Array, latents: dict[str, Array]) -> dict[s
 
     `noise` holds `num_noise` standard normal numbers.
     """
-    scales = prior_scales(model)
-    weights = {name: latents[latent_name(model, name)] for name in scales}
-    if model.layers[-1] > 1:
+    prior = Prior(model)
+    scales = {name: site.scale for name, site in prior.raw.items()}
+    weights = {name: latents[site.name] for name, site in prior.raw.items()}
+    if model.family.ignores_shift:
         # The mean over classes is independent of the rest under the prior: draw it afresh.
         for name in _output_sites(model):
             shape = weights[name].shape[1:]
@@ -35,13 +37,15 @@ def symmetry_move(model: MLP, noise: Array, latents: dict[str, Array]) -> dict[s
             weights[name] = weights[name] + (mean - weights[name].mean(0))[None]
     for j, activation in enumerate(model.activation, start=1):
         ranks, coins, noise = jnp.split(noise, [model.layers[j], 2 * model.layers[j]])
-        if activation in _NEGATABLE:
+        # A sigmoid flip adds raw weights to a raw bias, so both must have the same scales.
+        alike = prior.scales_of(f"W{j + 1}") == prior.scales_of(f"b{j + 1}")
+        if activation in _NEGATABLE and (alike or activation != "sigmoid"):
             flip = coins > 0
             if activation == "sigmoid":
                 flip = _sigmoid_flips(coins, weights, j, scales[f"b{j + 1}"])
             weights = _negate(jnp, weights, j, flip, activation)
         weights = _permute(jnp, weights, j, jnp.argsort(ranks))
-    return latents | {latent_name(model, name): value for name, value in weights.items()}
+    return latents | {prior.raw[name].name: value for name, value in weights.items()}
 
 
 def num_noise(model: MLP) -> int:
@@ -59,7 +63,7 @@ def canonical_weights(model: MLP, weights: dict[str, np.ndarray]) -> dict[str, n
         if activation in _NEGATABLE:
             folded = _negate(np, folded, j, folded[f"b{j}"] < 0, activation)
         folded = _permute(np, folded, j, np.argsort(folded[f"b{j}"], axis=-1))
-    if model.layers[-1] > 1:
+    if model.family.ignores_shift:
         for name, class_axis in zip(_output_sites(model), (-2, -1), strict=True):
             folded[name] = folded[name] - folded[name].mean(class_axis, keepdims=True)
     return {name: w.astype(np.result_type(weights[name], np.float32)) for name, w in folded.items()}

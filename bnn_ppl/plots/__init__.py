@@ -1,6 +1,8 @@
 """Plots of draws, predictions and tempering. Each draws on the axes given, and returns them."""
 
+from bnn_ppl.plots.bands import intervals
 from bnn_ppl.plots.draws import histograms, parallel_coordinates, trace
+from bnn_ppl.plots.explanations import effect, relevance
 from bnn_ppl.plots.scores import accuracy_boxplot, reliability, true_class_probabilities
 from bnn_ppl.plots.surfaces import decision_surface, heatmap, points
 from bnn_ppl.plots.tempering import ladder, swap_rates
@@ -8,11 +10,14 @@ from bnn_ppl.plots.tempering import ladder, swap_rates
 __all__ = [
     "accuracy_boxplot",
     "decision_surface",
+    "effect",
     "heatmap",
     "histograms",
+    "intervals",
     "ladder",
     "parallel_coordinates",
     "points",
+    "relevance",
     "reliability",
     "swap_rates",
     "trace",

@@ -9,14 +9,16 @@ from scipy import stats
 
 from bnn_ppl._checks import number_between, whole_number
 from bnn_ppl.diagnostics.labelled import as_array
-from bnn_ppl.plots.style import colour, new_axes
+from bnn_ppl.models.dispatch import weight_sites
+from bnn_ppl.plots.style import colour, legend, literal, new_axes
 from bnn_ppl.results.groups import is_arviz, site_values, to_groups
 
 
 def trace(
     draws: Any,
-    parameter: int,
+    parameter: int | str,
     *,
+    index: int | Sequence[int] | None = None,
     chains: Sequence[int] | None = None,
     burn_in: int | None = None,
     ax: Axes | None = None,
@@ -27,8 +29,10 @@ def trace(
     ----------
     draws : ArviZ data, dict or array shaped (chain, draw, dim)
         Warm-up is shown if it was kept by ``sample(..., save_warmup=True)``.
-    parameter : int
-        Which one, counting from 1.
+    parameter : int or str
+        Which one, counting from 1, or the name of a site.
+    index : int or sequence of int, optional
+        Which value of a named site, as an index into its array. The default is the first.
     chains : sequence of int, optional
         The chains to show. The default is all.
     burn_in : int, optional
@@ -40,9 +44,9 @@ def trace(
     -------
     Axes
     """
-    values = _coordinate(_flat(draws), parameter)
+    values, name = _series(draws, "posterior", parameter, index)
     if is_arviz(draws) and "warmup_posterior" in to_groups(draws):
-        warmup = _coordinate(_flat(draws, "warmup_posterior"), parameter)
+        warmup = _series(draws, "warmup_posterior", parameter, index)[0]
         values = np.concatenate([warmup, values], axis=1)
         burn_in = warmup.shape[1] if burn_in is None else burn_in
     shown = range(len(values)) if chains is None else chains
@@ -53,8 +57,8 @@ def trace(
         ax.plot(values[chain], color=colour(k), lw=0.5, alpha=0.85, label=f"chain {chain}")
     if burn_in:
         ax.axvline(burn_in, color="black", linestyle=":", label="end of burn-in")
-    ax.set(xlabel="draw", ylabel=_symbol(parameter))
-    ax.margins(x=0.01, y=0.15)
+    ax.set(xlabel="draw", ylabel=name)
+    ax.margins(x=0.01, y=0.2)
     for line in ax.legend(loc="upper right", ncols=3, fontsize="small").get_lines():
         line.set_linewidth(1.5)
     return ax
@@ -115,13 +119,19 @@ def histograms(
     samples = {name: _coordinate(_flat(d), parameter).ravel() for name, d in draws.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(samples.values())), bins=70)
     ax = new_axes(ax)
+    artists = []
     for k, (name, values) in enumerate(samples.items()):
-        ax.hist(values, edges.tolist(), density=True, color=colour(k), alpha=0.6, label=name)
+        style: dict[str, Any] = {
+            "color": colour(k),
+            "alpha": 0.6,
+            "label": literal(name, math=True),
+        }
+        artists.append(ax.hist(values, edges.tolist(), density=True, **style)[2][0])  # type: ignore[index]
     if prior_variance is not None:
         scale = number_between("prior_variance", prior_variance) ** 0.5
-        ax.plot(edges, stats.norm.pdf(edges, scale=scale), color="black", label="prior")
+        artists += ax.plot(edges, stats.norm.pdf(edges, scale=scale), color="black", label="prior")
     ax.set(xlabel=_symbol(parameter), ylabel="density")
-    ax.legend(fontsize="small")
+    legend(ax, artists)
     return ax
 
 
@@ -129,13 +139,30 @@ def _flat(draws: Any, group: str = "posterior") -> np.ndarray:
     """Read any form of draws as (chain, draw, dim); an MLP's are its weights alone."""
     if is_arviz(draws) or isinstance(draws, Mapping):
         sites = site_values(draws, group)
-        layers = [j for j in range(1, len(sites)) if {f"W{j}", f"b{j}"} <= set(sites)]
-        if layers:
-            lead = (None,) * (3 - sites[f"b{layers[0]}"].ndim)
-            sites = {f"{kind}{j}": sites[f"{kind}{j}"][lead] for j in layers for kind in "Wb"}
+        if weights := weight_sites(sites):
+            lead = (None,) * (3 - sites[weights[1]].ndim)
+            sites = {name: sites[name][lead] for name in weights}
         return as_array(sites)
     array = as_array(draws)
     return array if array.ndim == 3 else array[None]
+
+
+def _series(draws: Any, group: str, parameter: int | str, index: Any) -> tuple[np.ndarray, str]:
+    """Give one parameter's values, shaped (chain, draw), and its label."""
+    if not isinstance(parameter, str):
+        return _coordinate(_flat(draws, group), parameter), _symbol(parameter)
+    sites = site_values(draws, group)
+    names = {name.replace("/", "."): name for name in sites} | {name: name for name in sites}
+    if parameter not in names:
+        raise ValueError(f"parameter must be a number or one of {list(sites)}; got {parameter!r}.")
+    values = sites[names[parameter]]
+    shape = values.shape[2:]
+    place = [0] * len(shape) if index is None else np.ravel(index).tolist()
+    if len(place) != len(shape) or not all(-n <= k < n for k, n in zip(place, shape, strict=True)):
+        raise ValueError(
+            f"index must pick one value of {parameter!r}, shaped {shape}; got {index}."
+        )
+    return values[(..., *place)], literal(f"{parameter}{place or ''}")
 
 
 def _coordinate(theta: np.ndarray, parameter: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from bnn_ppl._checks import whole_number
 from bnn_ppl.models.inputs import check_labels
+from bnn_ppl.plots.bands import coverage
 from bnn_ppl.plots.style import BELOW, colour, highlight, legend, literal, new_axes
 
 
@@ -88,11 +89,17 @@ def reliability(
     *,
     class_names: Sequence[Any] | None = None,
     num_bins: int = 10,
+    x: Any = None,
+    posterior: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Compare predicted probabilities with observed frequencies, over all rows and classes.
 
     A binary problem uses the second class alone. Bars are Wilson intervals of one standard error.
+
+    For a real target or a count, call it as ``reliability(regressor, y, x=x)``, or with a model
+    and its `posterior`. It then shows the coverage of central intervals. Those of a count cover
+    more than their mass, because they end on whole numbers.
 
     Parameters
     ----------
@@ -100,6 +107,10 @@ def reliability(
         As for `true_class_probabilities`.
     num_bins : int
         Bins of equal width; empty ones are left out.
+    x : array or data frame, optional
+        The rows, if `probs` is a regressor or a model.
+    posterior : ArviZ data or dict, optional
+        That model's draws.
     ax : Axes, optional
         Where to draw.
 
@@ -107,6 +118,10 @@ def reliability(
     -------
     Axes
     """
+    if callable(probs) or hasattr(probs, "predict_quantiles"):
+        if x is None:
+            raise TypeError("x is missing. Call reliability(regressor, y, x=x).")
+        return coverage(probs, posterior, x, y, ax)
     probs, labels = _checked(probs, y, class_names)
     columns = np.arange(int(probs.shape[1] == 2), probs.shape[1])
     stated, happened = probs[:, columns].ravel(), (labels[:, None] == columns).ravel()

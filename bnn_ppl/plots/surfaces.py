@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 
 from bnn_ppl._checks import whole_number
 from bnn_ppl.plots.style import BELOW, colour, highlight, legend, literal, marker, new_axes
-from bnn_ppl.prediction import predict_proba, predictive_uncertainty
+from bnn_ppl.prediction.predict import predict_proba, predictive_uncertainty
 
 Limits = tuple[tuple[float, float], tuple[float, float]]
 

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bnn_ppl.plots.style import colour, new_axes
 from bnn_ppl.results.groups import site_values
+from bnn_ppl.sampling.ladder_run import with_ladder
 
 
 def ladder(idata: Any, *, ax: Axes | None = None) -> Axes:
@@ -16,7 +17,8 @@ def ladder(idata: Any, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     idata : ArviZ data
-        A run of `ParallelTempering` or `PowerPosterior`.
+        A run of `ParallelTempering` or `PowerPosterior`. For an `MLP` that `SequentialHMC`
+        sampled, tempering is run now, as in `log_evidence`.
     ax : Axes, optional
         Where to draw.
 
@@ -24,7 +26,7 @@ def ladder(idata: Any, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    powers = _statistic(idata, "ladder")[1][:, -1]
+    powers = _statistic(with_ladder(idata), "ladder")[1][:, -1]
     ax = _by_chain(ax, powers)
     lowest = np.floor(np.log10(powers[powers > 0].min()))
     ax.set_yscale("symlog", linthresh=10**lowest)
@@ -45,7 +47,7 @@ def swap_rates(idata: Any, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    name, rates = _statistic(idata, "pair_swap_prob", "rung_swap_prob")
+    name, rates = _statistic(with_ladder(idata), "pair_swap_prob", "rung_swap_prob")
     ax = _by_chain(ax, rates.mean(axis=1))
     label = "lower rung of the pair" if name == "pair_swap_prob" else "proposing rung"
     ax.set(xlabel=label, ylabel="swap acceptance rate", ylim=(0, 1.02))

@@ -8,6 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bnn_ppl.models.mlp import in_axis_order
+
+# A DataTree refuses "/" in a name. Such a variable is shown with "." and keeps its name here.
+_OWN_NAME = "numpyro_name"
+
 
 @cache
 def arviz() -> ModuleType:
@@ -24,7 +29,8 @@ def from_groups(groups: Mapping[str, Any], attrs: Mapping[str, Any] | None = Non
 
     if arviz().__version__.startswith("0."):
         return arviz().InferenceData(attrs=dict(attrs or {}), **groups)
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
+    nodes = {name: _without_slashes(data) for name, data in groups.items()}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **nodes})
 
 
 def is_arviz(value: Any) -> bool:
@@ -40,14 +46,14 @@ def to_groups(idata: Any, name: str = "idata") -> dict[str, Any]:
             "returned, or convert a NumPyro MCMC with bnn_ppl.to_arviz."
         )
     if hasattr(idata, "children"):
-        return {key: node.to_dataset() for key, node in idata.children.items()}
-    return {key: idata[key] for key in idata.groups()}
+        return {key: _with_slashes(node.to_dataset()) for key, node in idata.children.items()}
+    return {key: _with_slashes(idata[key]) for key in idata.groups()}
 
 
 def get_group(idata: Any, group: str) -> Any:
     """Give one group as an xarray dataset."""
     if hasattr(idata, "children") and not idata.children and idata.data_vars:
-        groups = {group: idata.to_dataset()}  # a node such as idata.posterior
+        groups = {group: _with_slashes(idata.to_dataset())}  # a node such as idata.posterior
     else:
         groups = to_groups(idata)
     if group not in groups:
@@ -55,12 +61,28 @@ def get_group(idata: Any, group: str) -> Any:
     return groups[group]
 
 
-def in_axis_order(data: Any) -> Any:
-    """Put a dataset's draws first, and a network's axes as its sites have them."""
-    last = []
-    if "W1" in data:  # a transposed square matrix would pass every check of shape
-        last = ["output", *(f"hidden{j}" for j in range(len(data), 0, -1)), "feature"]
-    return data.transpose("chain", "draw", "sample", ..., *last, missing_dims="ignore")
+def get_samples(idata: Any, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+    """Give a result's draws as NumPyro's ``mcmc.get_samples()`` does, for use with ``Predictive``.
+
+    ArviZ 1 cannot hold a name such as ``nn/kernel``, and shows it as ``nn.kernel``. This gives the
+    model's own names, without which ``Predictive`` would silently draw those sites from the prior.
+
+    Parameters
+    ----------
+    idata : ArviZ data
+        From `sample`, `to_arviz` or `load`.
+    group_by_chain : bool
+        Keep chains and draws as two axes.
+
+    Returns
+    -------
+    dict
+        Arrays by site name.
+    """
+    data = get_group(idata, "posterior")
+    if group_by_chain or not {"chain", "draw"} <= set(data.dims):
+        return site_values(data)
+    return {name: np.concatenate(values) for name, values in site_values(data).items()}
 
 
 def site_values(draws: Any, group: str = "posterior") -> dict[str, np.ndarray]:
@@ -74,5 +96,33 @@ def site_values(draws: Any, group: str = "posterior") -> dict[str, np.ndarray]:
             "parameter vectors pass model.unflatten(theta)."
         )
     if hasattr(draws, "dims"):
-        draws = in_axis_order(draws)
+        draws = in_axis_order(_with_slashes(draws))
     return {name: np.asarray(values) for name, values in draws.items()}
+
+
+def _without_slashes(data: Any) -> Any:
+    shown: dict[str, str] = {}
+    for name in data.variables:
+        if isinstance(name, str) and "/" in name:
+            new = name.replace("/", ".")
+            while new in data.variables or new in shown.values():
+                new += "_"
+            shown[name] = new
+    if shown:
+        data = data.copy().rename(shown)
+        for name, new in shown.items():
+            data.variables[new].attrs[_OWN_NAME] = name
+    return data
+
+
+def _with_slashes(data: Any) -> Any:
+    own = {k: v.attrs[_OWN_NAME] for k, v in data.variables.items() if _OWN_NAME in v.attrs}
+    # A variable that the user derived from such a site has inherited the attribute.
+    own = {
+        k: name for k, name in own.items() if k.rstrip("_") == name.replace("/", ".").rstrip("_")
+    }
+    if own:
+        data = data.copy().rename(own)
+        for name in own.values():
+            del data.variables[name].attrs[_OWN_NAME]
+    return data

@@ -1,82 +1,21 @@
 """What a result remembers of its model and sampler, as one JSON attribute of the posterior."""
 
-import hashlib
 import json
-import uuid
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import jax
-import numpy as np
-from numpyro.infer.mcmc import MCMCKernel
-
+from bnn_ppl.models.dispatch import (
+    from_spec,
+    is_network,
+    lacks_activation,
+    make_problem,
+    weight_sites,
+)
 from bnn_ppl.models.mlp import MLP
-from bnn_ppl.models.network import ACTIVATIONS
-from bnn_ppl.results.groups import get_group, is_arviz
+from bnn_ppl.models.problem import Problem
+from bnn_ppl.results.groups import from_groups, get_group, is_arviz, site_values, to_groups
 
 ATTRIBUTE = "bnn_ppl"
-
-_LONGEST_LISTED_ARRAY = 64
-# The model is described apart; the rest are closures that NumPyro's kernels keep from a run.
-_NOT_SETTINGS = frozenset(
-    "_model _init_fn _sample_fn _potential_fn_gen _postprocess_fn _inv_transforms "
-    "_dynamic_support _wa_update _prototype_trace".split()
-)
-_tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
-
-
-def name_of(value: Any) -> str:
-    """Name a function or an object in a way that is the same in every process."""
-    return getattr(value, "__qualname__", None) or type(value).__qualname__
-
-
-def token_of(value: Any) -> str:
-    """Identify a function or an object itself, for as long as it lives."""
-    try:
-        return _tokens.setdefault(value, uuid.uuid4().hex)
-    except TypeError:
-        return uuid.uuid4().hex
-
-
-def describe(value: Any, opaque: Callable[[Any], str] = name_of) -> Any:
-    """Turn settings or data into JSON values; `opaque` stands in for functions and objects."""
-    recurse = partial(describe, opaque=opaque)
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(value)
-        if array.size <= _LONGEST_LISTED_ARRAY and array.dtype.kind in "biuf":
-            return array.tolist()
-        digest = hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()[:16]
-        return f"{array.dtype}{list(array.shape)} with hash {digest}"
-    if isinstance(value, Mapping):
-        return {str(key): recurse(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [recurse(item) for item in value]
-    if isinstance(value, partial):
-        return recurse({"function": value.func, "args": value.args, **value.keywords})
-    if isinstance(value, MCMCKernel):
-        settings = {k: v for k, v in vars(value).items() if k not in _NOT_SETTINGS}
-        if kernel_model(value) is not None:
-            settings.pop("_potential_fn", None)
-        return {"name": name_of(value)} | {k.lstrip("_"): recurse(v) for k, v in settings.items()}
-    return opaque(value)
-
-
-def kernel_model(kernel: Any) -> Any:
-    """Find a kernel's model, or None if it has only a potential function."""
-    return getattr(kernel, "model", None) or getattr(kernel, "_model", None)
-
-
-def describe_model(model: Any) -> dict[str, Any]:
-    """Give an MLP's arguments, or another model's name."""
-    if type(model) is not MLP:
-        return {"name": name_of(model)}
-    names = [a if isinstance(a, str) else f"<{name_of(a)}>" for a in model.activation]
-    arguments = vars(model) | {"activation": names}
-    return {"name": "MLP", "mlp": describe(arguments)}
 
 
 def read_metadata(idata: Any) -> dict[str, Any]:
@@ -85,17 +24,52 @@ def read_metadata(idata: Any) -> dict[str, Any]:
     return json.loads(getattr(posterior, "attrs", {}).get(ATTRIBUTE, "{}"))
 
 
-def mlp_arguments(idata: Any) -> dict[str, Any] | None:
-    """Read the description of the MLP behind a result, if it has one."""
-    return read_metadata(idata).get("model", {}).get("mlp")
+def with_metadata(idata: Any, more: Mapping[str, Any]) -> Any:
+    """Give a result that remembers `more` as well."""
+    groups, text = to_groups(idata), json.dumps(read_metadata(idata) | dict(more))
+    groups["posterior"] = groups["posterior"].assign_attrs({ATTRIBUTE: text})
+    return from_groups(groups, idata.attrs)
 
 
-def stored_mlp(idata: Any) -> MLP | None:
-    """Rebuild the MLP behind a result, unless it had none or its activation was a callable."""
-    arguments = mlp_arguments(idata)
-    if arguments is None or not set(arguments["activation"]) <= set(ACTIVATIONS):
+def stored_model(idata: Any) -> MLP | None:
+    """Rebuild the model behind a result, if its file can."""
+    return from_spec(read_metadata(idata).get("model", {}))
+
+
+def has_callable_activation(idata: Any) -> bool:
+    """Tell whether a result's MLP could be rebuilt but for its activation."""
+    return lacks_activation(read_metadata(idata).get("model", {}))
+
+
+def parameter_names(idata: Any, model: Any = None) -> list[str] | None:
+    """Name a result's parameters: an MLP's weights, or latent sites but no deterministic ones."""
+    sites, metadata = site_values(idata), read_metadata(idata)
+    names = metadata.get("latents", ())
+    if is_network(model) or "mlp" in metadata.get("model", {}):
+        names = weight_sites(sites)
+    return [name for name in names if name in sites] or None
+
+
+def stored_data(idata: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """Give the fit's `x` (None if it was not kept), its other arrays and its observed sites."""
+    groups = to_groups(idata)
+    constant, observed = (
+        site_values(groups.get(k, {})) for k in ("constant_data", "observed_data")
+    )
+    name = read_metadata(idata).get("x", "x")
+    parts = {k: constant.pop(k) for k in list(constant) if k.startswith(f"{name}.")}
+    x = constant.pop(name, {k.removeprefix(f"{name}."): v for k, v in parts.items()} or None)
+    return x, constant, observed
+
+
+def stored_problem(idata: Any, model: Any) -> Problem | None:
+    """Bind an MLP to the training rows in a result; None for another model, or without the rows."""
+    x, others, observed = stored_data(idata)
+    if not is_network(model) or x is None or "y" not in observed:
         return None
-    return MLP(**arguments)
+    problem = make_problem(model, (x, observed["y"], others.get("sample_weight")), {})
+    problem.columns = read_metadata(idata).get("columns", {})
+    return problem
 
 
 def get_model(idata: Any) -> MLP:
@@ -111,7 +85,7 @@ def get_model(idata: Any) -> MLP:
     MLP
         With the architecture and prior of the fit.
     """
-    if (model := stored_mlp(idata)) is None:
-        cause = "has a callable activation" if mlp_arguments(idata) else "records no MLP"
+    if (model := stored_model(idata)) is None:
+        cause = "has a callable activation" if has_callable_activation(idata) else "records no MLP"
         raise ValueError(f"idata {cause}, so its model cannot be rebuilt. Declare it again.")
     return model

@@ -1,34 +1,22 @@
-"""An MLP's weights, read out of any result."""
+"""Folding the weights of a result over an MLP's symmetries."""
 
 from typing import Any
 
 import numpy as np
 
-from bnn_ppl.models.mlp import MLP, require_mlp, select_weights
+from bnn_ppl.models.dispatch import require_same_architecture
+from bnn_ppl.models.mlp import MLP, in_axis_order, require_mlp, select_weights
+from bnn_ppl.models.predictor import require_finite
 from bnn_ppl.models.symmetry import canonical_weights
-from bnn_ppl.results.groups import from_groups, in_axis_order, is_arviz, site_values, to_groups
-from bnn_ppl.results.metadata import describe_model, mlp_arguments
+from bnn_ppl.results.groups import from_groups, is_arviz, site_values, to_groups
+from bnn_ppl.results.metadata import read_metadata
 
 
-def read_weights(model: MLP, posterior: Any) -> dict[str, np.ndarray]:
+def _read_weights(model: MLP, posterior: Any) -> dict[str, np.ndarray]:
     """Give the weight sites with their batch shape, once they are known to belong to `model`."""
     weights = select_weights(require_mlp(model), site_values(posterior))
-    fitted = mlp_arguments(posterior)
-    activation = describe_model(model).get("mlp", {}).get("activation")
-    if fitted and activation and fitted["activation"] != activation:
-        raise ValueError(
-            f"The draws are from another architecture: its activations are "
-            f"{fitted['activation']}, and the model's are {activation}. Pass the model that "
-            "produced the draws."
-        )
-    if weights["b1"].size == 0:
-        raise ValueError("posterior has no draws. Pass at least one.")
-    for name, values in weights.items():
-        if not np.isfinite(values).all():
-            raise ValueError(
-                f"The draws of {name} hold NaN or infinite values. Drop those draws, or fit again."
-            )
-    return weights
+    require_same_architecture(model, read_metadata(posterior).get("model", {}))
+    return require_finite(weights)
 
 
 def canonicalize(model: MLP, idata: Any) -> Any:
@@ -51,7 +39,7 @@ def canonicalize(model: MLP, idata: Any) -> Any:
     ArviZ data or dict
         The same kind as `idata`. A hierarchical model's ``_raw`` sites are dropped.
     """
-    folded = canonical_weights(model, read_weights(model, idata))
+    folded = canonical_weights(model, _read_weights(model, idata))
     raw = [f"{name}_raw" for name in folded]
 
     def fold(data: Any, weights: dict[str, np.ndarray]) -> Any:

@@ -1,5 +1,6 @@
 """An append-only log of segments. docs/long-runs.md describes the format."""
 
+import errno
 import io
 import json
 import os
@@ -8,28 +9,37 @@ import sys
 import time
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bnn_ppl.sampling.identity import Identity, Order
 from bnn_ppl.sampling.segment import Group, Segment
 
 _MAGIC = b"bnn_ppl checkpoint\n"
-_VERSION = 1
+_VERSION = 2
 _FRAME = struct.Struct("<QI")  # a record's length and CRC-32
 _SYNC_SECONDS = 5.0
+# Every record repeats the state. A large one is therefore written less often: at this many bytes a
+# second for each group of chains, but at least every so many seconds.
+_SMALL_STATE, _STATE_RATE, _LONGEST_WAIT = 2**15, 2**14, 30.0
+# What some cluster file systems answer to a lock.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 class Checkpoint:
     """One run's file. A record that a kill or a full disk cut short is dropped on reading."""
 
-    def __init__(self, path: Any, run: Mapping[str, Any], environment: Mapping[str, Any]) -> None:
-        self._path = Path(path)
-        self._header = json.loads(
-            json.dumps({"version": _VERSION, "run": run, "environment": environment})
-        )
+    def __init__(self, path: Any, identity: Identity) -> None:
+        self._path, self._identity = Path(path), identity
+        self._header = json.loads(json.dumps({"version": _VERSION, **identity.header()}))
+        self._order = Order(range(len(identity.state_fields)), range(len(identity.draw_fields)))
+        self._held: dict[int, list[Segment]] = {}
+        self._written: dict[int, float] = {}
+        self._upgrade: str | None = None
         self._synced = time.monotonic()
         try:
             self._file = self._path.open("a+b", buffering=0)
@@ -49,28 +59,67 @@ class Checkpoint:
 
     def replay(self) -> Iterator[Segment]:
         """Yield the stored segments, and cut off whatever follows the last whole one."""
+        last = {}
         while (payload := self._read()) is not None:
-            with np.load(io.BytesIO(payload), allow_pickle=False) as record:
-                first, stop, number, iteration, num_state, num_draws = record["index"].tolist()
-                state = [record[f"state{k}"] for k in range(num_state)]
-                draws = [record[f"draws{k}"] for k in range(num_draws)]
-            yield Segment(Group(range(first, stop), number, iteration, state), draws)
+            segment = self._decoded(payload)
+            last[segment.group.number] = segment.group
+            yield segment
+        if any(map(self._identity.density_has_changed, last.values())):
+            self._refuse(["the model now gives the stored chains another log density"])
+        if self._upgrade:
+            warnings.warn(
+                f"checkpoint {self._path} comes from other software: {self._upgrade}. The run "
+                "continues, but rounding may differ from an uninterrupted run's.",
+                stacklevel=5,
+            )
         self._file.truncate(self._file.tell())
 
     def append(self, segment: Segment) -> None:
         """Add a segment, at a cost that depends on that segment alone."""
-        group, state = segment.group, segment.group.state or []
+        number, now = segment.group.number, time.monotonic()
+        self._held.setdefault(number, []).append(segment)
+        size = sum(values.nbytes for values in segment.group.state or [])
+        wait = min(size / _STATE_RATE, _LONGEST_WAIT) if size > _SMALL_STATE else 0.0
+        if now - self._written.setdefault(number, now) >= wait:
+            self._flush(number)
+
+    def flush(self) -> None:
+        """Write the segments that are waiting."""
+        for number in list(self._held):
+            self._flush(number)
+
+    def close(self) -> None:
+        """Write what can still be written, and release the file."""
+        with self._file, suppress(OSError):
+            self.flush()
+
+    def _flush(self, number: int) -> None:
+        segments, self._written[number] = self._held.pop(number), time.monotonic()
+        group = segments[-1].group
+        state, parts = group.state or [], zip(*(segment.draws for segment in segments), strict=True)
+        draws = [np.concatenate(field, axis=1) for field in parts]
         index = [group.chains.start, group.chains.stop, group.number, group.iteration]
-        arrays: dict[str, Any] = {"index": [*index, len(state), len(segment.draws)]}
-        arrays |= {f"state{k}": values for k, values in enumerate(state)}
-        arrays |= {f"draws{k}": values for k, values in enumerate(segment.draws)}
+        arrays: dict[str, Any] = {"index": [*index, len(state), len(draws)]}
+        arrays |= {f"state{k}": v for k, v in zip(self._order.state, state, strict=True)}
+        arrays |= {f"draws{k}": v for k, v in zip(self._order.draws, draws, strict=True)}
         payload = io.BytesIO()
         np.savez(payload, **arrays)
         self._write(_framed(payload.getvalue()))
 
-    def close(self) -> None:
-        """Release the file."""
-        self._file.close()
+    def _decoded(self, payload: bytes) -> Segment:
+        try:
+            with np.load(io.BytesIO(payload), allow_pickle=False) as record:
+                first, stop, number, iteration, _, _ = record["index"].tolist()
+                state = [record[f"state{k}"] for k in self._order.state]
+                draws = [record[f"draws{k}"] for k in self._order.draws]
+            segment = Segment(Group(range(first, stop), number, iteration, state), draws)
+            self._identity.require_shapes(segment)
+        except Exception as error:  # NumPy and zipfile raise many kinds
+            raise ValueError(
+                f"checkpoint {self._path} holds a record that does not fit this run ({error}). "
+                "Delete it to start again."
+            ) from error
+        return segment
 
     def _lock(self) -> None:
         if sys.platform != "win32":
@@ -83,6 +132,14 @@ class Checkpoint:
                     f"checkpoint {self._path} is in use by another run. Wait for that run, or "
                     "name another file."
                 ) from None
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+                warnings.warn(
+                    f"checkpoint {self._path} cannot be locked ({error.strerror}). The run goes "
+                    "on: take care that no other run uses that file.",
+                    stacklevel=6,
+                )
 
     def _check_or_write_header(self) -> None:
         self._file.seek(0)
@@ -91,15 +148,23 @@ class Checkpoint:
                 f"checkpoint {self._path} is not a bnn_ppl checkpoint. Name a new file; this one "
                 "was left as it is."
             )
+        damaged = f"checkpoint {self._path} has a damaged header. Delete it to start again."
         payload = self._read()
         if payload is not None:
-            self._compare(json.loads(payload))
+            try:
+                self._compare(json.loads(payload))
+            except (
+                KeyError,
+                TypeError,
+                AttributeError,
+                UnicodeError,
+                json.JSONDecodeError,
+            ) as error:
+                raise ValueError(damaged) from error
             return
         opening = _MAGIC + _framed(json.dumps(self._header).encode())
         if self._size() >= len(opening):
-            raise ValueError(
-                f"checkpoint {self._path} has a damaged header. Delete it to start again."
-            )
+            raise ValueError(damaged)
         self._file.truncate(0)
         self._write(opening)
 
@@ -109,22 +174,15 @@ class Checkpoint:
                 f"checkpoint {self._path} has format version {stored['version']}, and this "
                 f"release reads up to {_VERSION}. Upgrade bnn_ppl."
             )
-        old, new = stored["run"], dict(self._header["run"])
-        upgrades = list(_differences(stored["environment"], self._header["environment"], ""))
-        if upgrades:
-            new["model code"] = old["model code"]  # its hash is not stable across versions
-        if changes := list(_differences(old, new, "")):
-            raise ValueError(
-                f"checkpoint {self._path} belongs to a different run: {'; '.join(changes)}. "
-                "Repeat the original call, or name a new file."
-            )
-        if upgrades:
-            warnings.warn(
-                f"checkpoint {self._path} comes from other software: {'; '.join(upgrades)}. The "
-                "run continues, but rounding may differ from an uninterrupted run's, and a change "
-                "to the model's code goes unnoticed.",
-                stacklevel=5,
-            )
+        if changes := self._identity.differences(stored):
+            self._refuse(changes)
+        self._order, self._upgrade = self._identity.order(stored), self._identity.upgrade(stored)
+
+    def _refuse(self, changes: list[str]) -> None:
+        raise ValueError(
+            f"checkpoint {self._path} belongs to a different run: {'; '.join(changes)}. Repeat "
+            "the original call, or name a new file."
+        )
 
     def _size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
@@ -150,6 +208,7 @@ class Checkpoint:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
         except OSError as error:
+            self._held.clear()  # nothing could be read after a broken record
             raise OSError(
                 error.errno,
                 f"checkpoint cannot be written ({error.strerror}). What it holds is safe: make "
@@ -158,13 +217,14 @@ class Checkpoint:
             ) from None
 
 
+def stored_kernel(path: Any) -> dict[str, Any]:
+    """Read the spec of the kernel that wrote a checkpoint; empty if there is no such file yet."""
+    with suppress(Exception), Path(path).open("rb") as file:  # opening it in earnest will say why
+        if file.read(len(_MAGIC)) == _MAGIC:
+            length, _ = _FRAME.unpack(file.read(_FRAME.size))
+            return dict(json.loads(file.read(min(length, 2**26)))["run"]["kernel"])
+    return {}
+
+
 def _framed(payload: bytes) -> bytes:
     return _FRAME.pack(len(payload), zlib.crc32(payload)) + payload
-
-
-def _differences(old: Any, new: Any, name: str) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _differences(old.get(key), new.get(key), f"{name} {key}".strip())
-    elif json.dumps(old) != json.dumps(new):  # NaN equals itself as text
-        yield f"{name} was {old} and is now {new}"

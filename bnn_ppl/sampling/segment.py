@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from bnn_ppl._compile import with_settings
 from bnn_ppl.sampling.job import Job
 from bnn_ppl.sampling.program import program_for
 
@@ -28,15 +29,16 @@ class Segment(NamedTuple):
 
     group: Group
     draws: list[np.ndarray]
+    latest: list[np.ndarray] | None = None  # the last iteration's record, kept or not
 
 
 def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
     """Advance `group` for about `seconds`, but not past iteration `stop`."""
-    with jax.enable_x64(job.x64):
+    with with_settings(job.settings):
         program = program_for(job, len(group.chains), group.number)
         arrays = jax.device_put(job.arguments.arrays, program.device)
         state = group.state or program.start(job, group.chains, arrays)
-        program.wait()
+        program.wait(job)
         iteration, block = group.iteration, group.block
         parts: list[list[np.ndarray]] = []
         deadline = time.perf_counter() + seconds
@@ -49,4 +51,5 @@ def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
             affordable = count * _BLOCK_SECONDS / (time.perf_counter() - began)
             block = max(1, int(min(affordable, _GROWTH * block, program.capacity)))
     moved = group._replace(iteration=iteration, state=list(map(np.asarray, state)), block=block)
-    return Segment(moved, [np.concatenate(field, axis=1) for field in zip(*parts, strict=True)])
+    draws = [np.concatenate(field, axis=1) for field in zip(*parts, strict=True)]
+    return Segment(moved, draws, [values[:, -1:].copy() for values in records])

@@ -1,34 +1,138 @@
-"""How long to sample when the user does not say."""
+"""How long to sample, and with how many chains, when the user does not say."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
-from bnn_ppl.diagnostics.report import parameter_array
-from bnn_ppl.diagnostics.univariate import mixing
-from bnn_ppl.diagnostics.verdict import MAX_PREDICTION_ERROR, MAX_RHAT, MIN_ESS, ConvergenceReport
-from bnn_ppl.models.mlp import MLP
+from bnn_ppl.diagnostics.verdict import WORST_ERROR_FACTOR, ConvergenceReport
+from bnn_ppl.sampling.plan import Plan
 
-FIRST_STAGE = 1000
-
-# Stopping at the first pass would favour lucky estimates, and leave no room for unseen rows.
-_RHAT_GOAL = 1 + (MAX_RHAT - 1) * 0.6
-_ESS_GOAL = 2 * MIN_ESS
-_ERROR_GOAL = MAX_PREDICTION_ERROR * 0.45
+# Stopping at the first pass would favour lucky estimates, so the goals lie inside the limits.
+_WORST_ERROR_GOAL = 0.45
+_ERROR_GOAL = 0.85
 _GROWTH = (1.2, 2.0)
+_MOST_CHAINS = 64
+# An iteration of warm-up costs about this share of a later one.
+_WARMUP_COST = 0.6
+# Going on from stable to converged is worth a length of at most this many first stages.
+_NEARLY_AS_QUICK = 6.0
 
 
-def growth(report: ConvergenceReport, idata: Any, mirrored: MLP | None) -> float:
-    """Estimate by what factor to lengthen the run; 1 means stop.
+class Stage(NamedTuple):
+    """A point at which to look at the draws. Lengths count iterations per chain, after warm-up."""
 
-    `mirrored` is the model if the kernel moves over its symmetries, so that its weights mix too.
+    num_chains: int
+    length: int
+    burn_in: int = 0  # more iterations to drop, because the chains were still drifting
+
+
+class Outlook(NamedTuple):
+    """The next stage, if there is one, and how far the rule is from being met."""
+
+    stage: Stage | None
+    need: float = 1.0  # the factor by which the work seems to have to grow
+    status: str = ""
+
+
+def first_stage(plan: Plan) -> Stage:
+    """Give the stage at which the draws are first checked."""
+    first = plan.pace.first_check * plan.schedule.thinning
+    return Stage(plan.num_chains, min(first, plan.budget) if plan.is_open_ended else plan.budget)
+
+
+def look_ahead(
+    plan: Plan,
+    stage: Stage,
+    report: ConvergenceReport,
+    steps: float,
+    weights_rhat: Callable[[], float],
+) -> Outlook:
+    """Decide whether to go on.
+
+    An iteration takes `steps` gradients. `weights_rhat` is asked only if all else has passed.
     """
-    if report.num_chains < 2:
-        return 1.0
-    needs = [((report.prediction_error or 0.0) / _ERROR_GOAL) ** 2]
+    room = plan.pace.max_gradients / steps
+    is_hopeless = (
+        report.num_chains < 2 or report.missed_mass or (report.obstacles and report.decisive)
+    )
+    if is_hopeless or not plan.is_open_ended:
+        return Outlook(None)
+    need = _need_to_converge(plan, report, weights_rhat)
+    if need <= 1:
+        return Outlook(None)
+    if plan.until == "converged" or report.prediction_error is None:
+        return Outlook(_longer(plan, stage, room, need), need, _convergence_status(plan, report))
+    goal = _ERROR_GOAL * report.error_limit
+    if report.stable and report.prediction_error <= goal:
+        is_near = (
+            plan.until == "auto"
+            and stage.length * need <= _NEARLY_AS_QUICK * first_stage(plan).length
+        )
+        if is_near and not report.converged:
+            return Outlook(
+                _longer(plan, stage, room, need), need, _convergence_status(plan, report)
+            )
+        return Outlook(None)
+    status = f"error {report.prediction_error:.3f}, stops at {goal:.3g}"
+    if report.drifting:
+        longer = _longer(plan, stage, room, _GROWTH[1])
+        later = longer and longer._replace(burn_in=_whole(plan, stage.length / 2))
+        return Outlook(later, _GROWTH[1], f"{status}, drifting")
+    need = max((report.prediction_error / goal) ** 2, _GROWTH[0])
+    return Outlook(
+        _wider(plan, stage, room, report, need) or _longer(plan, stage, room, need), need, status
+    )
+
+
+def _need_to_converge(
+    plan: Plan, report: ConvergenceReport, weights_rhat: Callable[[], float]
+) -> float:
+    """Estimate by what factor the run must grow for every check to pass with a margin."""
+    excess = plan.pace.rhat_goal - 1
+    goal = _WORST_ERROR_GOAL * WORST_ERROR_FACTOR * report.error_limit
+    needs = [((report.worst_prediction_error or 0.0) / goal) ** 2]
     for rhat, ess in report.decisive.values():
-        needs += [((rhat or 1.0) - 1) / (_RHAT_GOAL - 1), _ESS_GOAL / (ess or math.inf)]
+        needs += [((rhat or 1.0) - 1) / excess, plan.pace.ess_goal / (ess or math.inf)]
     if not report.converged:
         needs.append(_GROWTH[0])
-    if max(needs) <= 1 and mirrored is not None:
-        needs.append(((mixing(parameter_array(idata, mirrored)).rhat or 1) - 1) / (_RHAT_GOAL - 1))
-    return 1.0 if max(needs) <= 1 else min(max(*needs, _GROWTH[0]), _GROWTH[1])
+    return max(needs) if max(needs) > 1 else (weights_rhat() - 1) / excess
+
+
+def _longer(plan: Plan, stage: Stage, room: float, need: float) -> Stage | None:
+    # The budget is that of the first chains, however many share it now.
+    most = plan.budget * plan.num_chains // stage.num_chains
+    most = int(min(most, room / stage.num_chains - _WARMUP_COST * plan.schedule.num_warmup))
+    most -= most % plan.schedule.thinning
+    length = min(_whole(plan, stage.length * min(max(need, _GROWTH[0]), _GROWTH[1])), most)
+    is_worthwhile = length > stage.length * (1.0 if room == math.inf else 1.1)
+    return stage._replace(length=length) if is_worthwhile else None
+
+
+def _wider(
+    plan: Plan, stage: Stage, room: float, report: ConvergenceReport, need: float
+) -> Stage | None:
+    """Add chains, if that lowers the error sooner than lengthening them would."""
+    # Length averages out the noise within chains, but not their staying apart.
+    noise = min(((report.noise_error or 0.0) / (report.prediction_error or 1.0)) ** 2, 1.0)
+    step = min(need, _GROWTH[1])
+    left = 1 / step - (1 - noise)
+    by_length = (noise / left - 1) * stage.length if left > 0 else math.inf
+    chain = stage.length + _WARMUP_COST * plan.schedule.num_warmup
+    by_chains = (step - 1) * chain
+    # Chains are added in pairs at least, so that two cores both have work.
+    unit = 2 if plan.chain_method != "vectorized" else plan.num_chains
+    most = int(min(_MOST_CHAINS, plan.budget * plan.num_chains // stage.length, room / chain))
+    count = min(unit * math.ceil(stage.num_chains * step / unit), most - most % unit)
+    is_better = plan.may_add_chains and by_chains < by_length and count > stage.num_chains
+    return stage._replace(num_chains=count) if is_better else None
+
+
+def _whole(plan: Plan, length: float) -> int:
+    return math.ceil(length / plan.schedule.thinning) * plan.schedule.thinning
+
+
+def _convergence_status(plan: Plan, report: ConvergenceReport) -> str:
+    rhat = max((mixing.rhat or 1.0 for mixing in report.decisive.values()), default=math.inf)
+    ess = min((mixing.ess or math.inf for mixing in report.decisive.values()), default=0.0)
+    goals = f"{plan.pace.rhat_goal} and {plan.pace.ess_goal:.0f}"
+    return f"R-hat {rhat:.3f} and ESS {ess:.0f}, stops at {goals}"

@@ -15,6 +15,8 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_sample
 from numpyro.infer.util import compute_log_probs, constrain_fn, potential_energy
 
+from bnn_ppl.models.traces import seeded
+
 
 class Point(NamedTuple):
     """A position and both parts of its density, which hold at any temperature."""
@@ -33,10 +35,18 @@ class Target:
 
     Latent sites and the Jacobians of their transforms are the prior. Observed sites and
     ``factor`` sites are the likelihood, so that the prior is what the model draws from.
+
+    A subclass may add moves that it knows to be exact, so that no kernel needs to know a model.
     """
+
+    # Standard normal numbers that `mirror` needs; 0 if the model has no known symmetries.
+    num_mirror_noise = 0
+    # Whether the gradient is known to exist wherever the density does.
+    is_smooth = False
 
     def __init__(self, model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         self.model, self._args, self._kwargs = model, tuple(args), dict(kwargs or {})
+        self._seeded = seeded(model)
         self._sites: dict[str, Any] = {}
         self.shapes = self._find_shapes()
         self.dim = sum(math.prod(shape) for shape in self.shapes.values())
@@ -46,13 +56,14 @@ class Target:
         latents = self.unravel(position)
         unconstrained = partial(potential_energy, self._seeded, self._args, self._kwargs, latents)
         log_probs, _ = compute_log_probs(unconstrained, (), {}, {})
-        prior_sites = {*latents, *(f"_{name}_log_det" for name in latents)}
         log_prior = log_likelihood = jnp.zeros((), position.dtype)
         for name, value in log_probs.items():
-            if name in prior_sites:
-                log_prior += value
-            else:
+            # NumPyro adds each Jacobian as a site that looks observed, under a name that handlers
+            # can change. So the likelihood is only what the model itself observes.
+            if name in self._sites and name not in latents:
                 log_likelihood += value
+            else:
+                log_prior += value
         return Point(position, log_prior, log_likelihood)
 
     def draw(self, key: Array, init_strategy: Callable = init_to_sample) -> Array:
@@ -68,6 +79,29 @@ class Target:
         return constrain_fn(
             self._seeded, self._args, self._kwargs, latents, return_deterministic=True
         )
+
+    def unconstrain(self, sites: Mapping[str, Array]) -> Array:
+        """Map one draw of the model's own sites to a position."""
+        model = handlers.substitute(self._seeded, {name: sites[name] for name in self.shapes})
+        return self.ravel(
+            _unconstrained(handlers.trace(model).get_trace(*self._args, **self._kwargs))
+        )
+
+    def mirror(self, point: Point, noise: Array) -> Point:
+        """Move among the positions that the model's symmetries make equivalent."""
+        return point
+
+    def rescale(self, key: Array, point: Point) -> Point:
+        """Move the prior's scales, and leave the likelihood as it is."""
+        return point
+
+    def pool(self, values: Array) -> Array:
+        """Average a value per coordinate over coordinates that can take each other's role."""
+        return values
+
+    def late_coordinates(self) -> np.ndarray:
+        """Mark the coordinates that warm-up should hold at 0 until the others fit the data."""
+        return np.zeros(self.dim, bool)
 
     def ravel(self, latents: Mapping[str, Any]) -> Array:
         """Join sites in the order in which the model declares them."""
@@ -95,10 +129,6 @@ class Target:
                 f"{sampler} cannot temper this model: it has no likelihood (no site with obs= "
                 "and no factor). Pass the observed data, or use numpyro.infer.NUTS(model)."
             )
-
-    def _seeded(self, *args: Any, **kwargs: Any) -> Any:
-        # Models that build Flax or Equinox modules ask for a key even when all sites are given.
-        return handlers.seed(self.model, 0)(*args, **kwargs)
 
     def _trace(self, key: Array, init_strategy: Callable | None) -> dict[str, Any]:
         model = handlers.seed(self.model, key)

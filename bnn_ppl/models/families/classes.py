@@ -5,26 +5,60 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+
+from bnn_ppl.models.families.base import Family
+from bnn_ppl.models.inputs import check_labels
 
 # With more classes than this, a reduction beats an unrolled loop.
 _FEW_CLASSES = 12
 
 
-def label_distribution(logits: Array) -> dist.Distribution:
-    """Give the distribution of the labels for logits shaped (outputs, rows)."""
-    if logits.shape[0] == 1:
-        return _Bernoulli(logits[0], validate_args=False)
-    return _Categorical(logits.T, validate_args=False)
+class Classes(Family):
+    """Bernoulli labels for one output, and Categorical labels for several."""
+
+    has_spread = False
+
+    @property
+    def ignores_shift(self) -> bool:
+        """Whether the outputs go through a softmax."""
+        return self.num_targets > 1
+
+    @property
+    def target_axes(self) -> dict[str, int]:
+        """No axes: a row has one label, however many outputs there are."""
+        return {}
+
+    def check(self, y: Any, rows: int) -> Any:
+        """Return one label in 0..K-1 per row."""
+        return check_labels(y, rows, max(2, self.num_targets))
+
+    def check_fit(self, y: np.ndarray) -> None:
+        """Accept any labels: even a single class has a proper posterior."""
+
+    def distribution(self, outputs: Array, latents: dict[str, Array]) -> dist.Distribution:
+        """Give the labels' distribution for logits shaped (outputs, rows)."""
+        if self.num_targets == 1:
+            return _Bernoulli(outputs[0], validate_args=False)
+        return _Categorical(outputs.T, validate_args=False)
+
+    def prediction(self, distribution: dist.Distribution) -> tuple[str, Array]:
+        """Give the class probabilities."""
+        return "probs", class_probabilities(distribution)
 
 
-def class_probabilities(logits: Array) -> Array:
-    """Give probabilities shaped (rows, classes) for logits shaped (outputs, rows)."""
-    if logits.shape[0] == 1:
-        return jax.nn.sigmoid(jnp.concatenate([-logits, logits])).T
-    _, scaled, total = _softmax_parts(logits)
-    return (scaled / total[None]).T
+def class_probabilities(distribution: dist.Distribution) -> Array:
+    """Give a Bernoulli's or a Categorical's probabilities, with the classes on a last axis."""
+    if isinstance(distribution, dist.BernoulliLogits):
+        return jax.nn.sigmoid(jnp.stack([-distribution.logits, distribution.logits], axis=-1))
+    if isinstance(distribution, dist.BernoulliProbs):
+        return jnp.stack([1 - distribution.probs, distribution.probs], axis=-1)
+    if isinstance(distribution, dist.CategoricalLogits):
+        _, scaled, total = _softmax_parts(jnp.moveaxis(distribution.logits, -1, 0))
+        return jnp.moveaxis(scaled / total[None], 0, -1)
+    return distribution.probs
 
 
 class _Bernoulli(dist.BernoulliLogits):

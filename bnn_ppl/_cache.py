@@ -1,0 +1,105 @@
+"""Compiled programs kept on disk between processes. docs/long-runs.md describes the settings."""
+
+import hashlib
+import os
+import platform
+import stat
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+from jax.experimental import serialize_executable
+
+_MOST_BYTES = 2**28
+_SUFFIX = ".program"
+_DIGEST_BYTES = 32
+# Anything quicker to compile than this is not worth a file.
+_WORTH_SECONDS = 0.05
+
+
+def compile_or_load(
+    key: str, lowered: Any, options: dict[str, Any] | None, device: Any
+) -> Callable:
+    """Load the program that `key` identifies, or compile and store it."""
+    folder = _folder()
+    if folder is None:
+        return lowered.compile(options)
+    identity = f"{key} {_machine()} {device.device_kind} {device.client.platform_version}"
+    identity += f" {jax.local_device_count()} {os.environ.get('XLA_FLAGS')}"
+    name = hashlib.sha256(identity.encode()).hexdigest()
+    path = folder / f"{name}{_SUFFIX}"
+    # The cache only saves time, so no failure of it may stop a fit.
+    with suppress(Exception):
+        content = path.read_bytes()
+        if content[:_DIGEST_BYTES] == _checksum(name, payload := content[_DIGEST_BYTES:]):
+            with suppress(OSError):
+                path.touch()
+            trees = (lowered.in_tree, lowered.out_tree)
+            return serialize_executable.deserialize_and_load(
+                payload, *trees, backend=device.client, execution_devices=[device]
+            )
+    began = time.perf_counter()
+    compiled = lowered.compile(options)
+    if time.perf_counter() - began > _WORTH_SECONDS:
+        with suppress(Exception):
+            payload = serialize_executable.serialize(compiled)[0]
+            _store(path, _checksum(name, payload) + payload)
+    return compiled
+
+
+def _folder() -> Path | None:
+    """Find the cache, unless it is off or another user could write to it."""
+    chosen = os.environ.get("BNN_PPL_CACHE", "")
+    if chosen.lower() in ("off", "0", "false") or jax.config.jax_compilation_cache_dir:
+        return None
+    try:
+        base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+        folder = Path(chosen) if chosen else Path(base or Path.home() / ".cache") / "bnn_ppl"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):
+        return None
+    # Loading a program runs its code.
+    shared = sys.platform != "win32" and (
+        status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    )
+    return None if shared else folder
+
+
+def _store(path: Path, content: bytes) -> None:
+    # A reader sees a whole file or none. What a killed writer leaves is evicted like the rest.
+    temporary = path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}")
+    try:
+        temporary.touch(0o600)
+        temporary.write_bytes(content)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    files = [(file.stat(), file) for file in path.parent.glob(f"{'[0-9a-f]' * 32}*{_SUFFIX}")]
+    total = 0
+    for status, file in sorted(files, key=lambda entry: -entry[0].st_mtime):
+        total += status.st_size
+        if total > _MOST_BYTES:
+            file.unlink(missing_ok=True)
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+@cache
+def _machine() -> str:
+    """Describe what compiled code depends on. A home folder may be shared by unlike machines."""
+    features = getattr(np._core._multiarray_umath, "__cpu_features__", {})  # type: ignore[attr-defined]
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        features = sorted({line for line in lines if line.startswith(("flags", "Features"))})
+    return f"{jax.__version__} {jaxlib.__version__} {sys.version} {platform.machine()} {features}"

@@ -1,0 +1,96 @@
+"""Whether a mode that the search found holds mass that the chains have missed."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax import Array, lax
+from scipy.special import expit
+
+from bnn_ppl.diagnostics.optima import Mode, in_batches
+from bnn_ppl.diagnostics.predictions import signatures
+from bnn_ppl.models.dispatch import on_target
+from bnn_ppl.models.predictor import Draws
+from bnn_ppl.models.problem import Problem
+from bnn_ppl.models.target import Target
+
+_COMPARED_DRAWS = 1024
+_REGION = 0.9
+# A region counts as missed if it is proved to hold this share of the chains' mass,
+_LEAST_SHARE = 0.05
+# plus this many times the share of the draws that lie in it.
+_MARGIN = 3.0
+
+
+def missed_mass(problem: Problem, modes: list[Mode], sites: Draws, evidence: float | None) -> float:
+    """Give a lower bound on the share of the posterior that the draws lack; 0 if none shows.
+
+    `sites` are shaped (chain, draw, ...). `evidence` is an upper bound on the log of the mass that
+    they cover, if a ladder gave one.
+    """
+    flat = {name: np.concatenate(values) for name, values in sites.items()}
+    total = len(next(iter(flat.values())))
+    kept = np.linspace(0, total - 1, min(total, _COMPARED_DRAWS)).astype(int)
+    draws = {name: values[kept] for name, values in flat.items()}
+    if evidence is None:
+        evidence = _entropy_bound(*_positions(problem, draws))
+    worst = 0.0
+    for mode in modes:
+        if not mode.log_weights.max() > evidence + math.log(_LEAST_SHARE):
+            continue
+        own, theirs = _signatures(problem, mode, draws)
+        # The region is a ball around the mode's draws, in units of their own spread.
+        unit = own.std(axis=0) + 1e-3 * theirs.std(axis=0) + 1e-30
+        own, theirs = (np.square((v - own.mean(axis=0)) / unit).sum(axis=1) for v in (own, theirs))
+        radius = np.quantile(own, _REGION)
+        inside = mode.log_weights[own <= radius]
+        if not np.isfinite(inside).all():
+            continue
+        # Jensen's inequality makes this a lower bound on the log of the region's mass.
+        bound = inside.mean() - 3 * inside.std() / math.sqrt(len(inside)) + math.log(_REGION)
+        visited = float(np.mean(theirs <= radius))
+        if bound - evidence > math.log(_LEAST_SHARE + _MARGIN * visited):
+            worst = max(worst, float(expit(bound - evidence)) * (1 - visited))
+    return worst
+
+
+def _entropy_bound(positions: np.ndarray, log_density: np.ndarray) -> float:
+    """Bound the log of the mass that draws cover, as their mean log density plus their entropy.
+
+    No distribution has more entropy than its cross-entropy with a Gaussian fitted to other draws.
+    """
+    first, second = positions[::2], positions[1::2]
+    spread = positions.std(axis=0) + 1e-30
+    first, second = ((v - first.mean(axis=0)) / spread for v in (first, second))
+    covariance = first.T @ first / len(first) + 1e-6 * np.eye(len(spread))
+    distances = (second.T * np.linalg.solve(covariance, second.T)).sum(axis=0)
+    terms = log_density[1::2] + distances / 2
+    volume = np.linalg.slogdet(2 * math.pi * covariance)[1] / 2 + np.log(spread).sum()
+    return float(terms.mean() + volume + 3 * terms.std() / math.sqrt(len(terms)))
+
+
+def _signatures(problem: Problem, mode: Mode, draws: Draws) -> list[np.ndarray]:
+    """Place the mode's draws and the chains' in the space in which the verdict compares them."""
+    if not problem.predictors:
+        return [mode.positions, _positions(problem, draws)[0]]
+    own = in_batches(on_target(problem, _constrain))(mode.positions)
+    both = {
+        name: np.concatenate([own[name], draws[name]], dtype=draws[name].dtype)
+        for name in own
+        if name in draws
+    }
+    joined = np.hstack([signatures(p, p.read(both)) for p in problem.predictors])
+    return np.split(joined, [len(mode.positions)])
+
+
+def _positions(problem: Problem, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    return in_batches(on_target(problem, _unconstrain))({k: draws[k] for k in problem.latents})
+
+
+def _constrain(target: Target, positions: Array) -> Any:
+    return lax.map(lambda position: target.constrain(target.unravel(position)), positions)
+
+
+def _unconstrain(target: Target, draws: Any) -> tuple[Array, Array]:
+    points = lax.map(lambda sites: target.evaluate(target.unconstrain(sites)), draws)
+    return points.position, points.log_density()

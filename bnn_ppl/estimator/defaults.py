@@ -1,0 +1,98 @@
+"""What "auto" means: the network, the sampler and the effort for a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpyro.infer import NUTS
+
+from bnn_ppl._checks import number_between, one_of, whole_number
+from bnn_ppl.kernels.base import Pace
+from bnn_ppl.kernels.hmc import SequentialHMC
+from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
+from bnn_ppl.kernels.tempering import ParallelTempering
+from bnn_ppl.models.dispatch import LARGE_WEIGHTS
+from bnn_ppl.models.mlp import MLP
+from bnn_ppl.models.problem import Problem
+
+# The samplers that suit only small networks keep a small one.
+_SMALL_KERNELS: dict[str, Any] = {
+    "tempering": ParallelTempering,
+    "nuts": lambda model: NUTS(model, target_accept_prob=0.9, max_tree_depth=7),
+    "metropolis": RandomWalkMetropolis,
+}
+SAMPLERS = ("auto", "sequential_hmc", *_SMALL_KERNELS)
+_SMALL_NETWORK = {"width": 8, "depth": 1, "activation": "relu"}
+_NETWORK = {"width": 16, "depth": 2, "activation": "silu"}
+_SMALL_PACE = Pace(num_warmup=300, max_samples=3000)
+_TEMPERED_WORK = 100_000  # rows x weights
+
+# The effort is counted in gradients and not by the clock, so that a seed fixes the result. These
+# convert the two: the seconds that one core of a laptop takes per gradient, row and row x weight.
+_PER_GRADIENT, _PER_ROW, _PER_PRODUCT = 12e-6, 4e-8, 1.1e-10
+_CORES = 2
+# The wall time to aim for: this much up to so many rows, and then in proportion, up to a cap.
+_SECONDS, _ROWS, _MOST_SECONDS = 38.0, 5000, 200.0
+_OVERHEAD_SECONDS = 8.0
+_MOST_GRADIENTS = 700_000  # more gains little, so a small table need not use its time
+# The first stage costs about this many of the longest trajectories, over all of its chains.
+_FIRST_STAGE = 700
+_STEPS = (16, 256)
+
+
+def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **family: Any) -> MLP:
+    """Declare the network for an estimator's parameters and the groups of its inputs."""
+    one_of("sampler", params["sampler"], SAMPLERS)
+    is_small = params["sampler"] in _SMALL_KERNELS
+    usual: dict[str, Any] = _SMALL_NETWORK if is_small else _NETWORK
+    sizes, activation, relevance = (
+        params[k] for k in ("hidden_layer_sizes", "activation", "relevance")
+    )
+    if _is_auto(sizes):
+        # A setting that is given layer by layer says how many layers there are.
+        depths = [len(activation)] if np.ndim(activation) else []
+        depths += [len(params["prior_variance"]) - 1] if np.ndim(params["prior_variance"]) else []
+        sizes = [usual["width"]] * [*depths, usual["depth"]][0]
+    hidden = [whole_number("hidden_layer_sizes", n) for n in np.ravel(np.array(sizes, object))]
+    one_of("relevance", relevance, ("auto", True, False))
+    if _is_auto(relevance):
+        relevance = params["hierarchical"] and not is_small
+    return MLP(
+        [len(groups), *hidden, outputs],
+        usual["activation"] if _is_auto(activation) else activation,
+        params["prior_variance"],
+        fan_in=params["fan_in"],
+        hierarchical=params["hierarchical"],
+        relevance=groups if relevance else False,
+        **family,
+    )
+
+
+def make_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pace, str]:
+    """Give the kernel, how to pace it, and the verdict at which to stop."""
+    model, sampler, until = problem.model, params["sampler"], params["until"]
+    size, rows = model.num_params, problem.num_rows
+    if sampler == "auto" and size <= LARGE_WEIGHTS and size * rows <= _TEMPERED_WORK:
+        sampler = "tempering"
+    if sampler in _SMALL_KERNELS:
+        return (
+            _SMALL_KERNELS[sampler](model),
+            _SMALL_PACE,
+            "converged" if _is_auto(until) else until,
+        )
+    seconds = min(_SECONDS * max(1.0, rows / _ROWS), _MOST_SECONDS)
+    if params["max_seconds"] is not None:
+        allowed = number_between("max_seconds", params["max_seconds"])
+        seconds = max(allowed - _OVERHEAD_SECONDS, allowed / 4)
+    gradients = _CORES * seconds / (_PER_GRADIENT + rows * (_PER_ROW + size * _PER_PRODUCT))
+    if params["max_seconds"] is None:
+        gradients = min(gradients, _MOST_GRADIENTS)
+    steps = int(np.clip(gradients / _FIRST_STAGE / 1.3, *_STEPS)) // 8 * 8
+    # A length or a verdict that the user chose is not cut short by a budget that they did not.
+    is_free = params["max_samples"] is None and (until != "converged" or params["max_seconds"])
+    pace = SequentialHMC.pace._replace(max_gradients=gradients if is_free else np.inf)
+    return SequentialHMC(model, max_num_steps=steps), pace, until
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"

@@ -1,0 +1,81 @@
+"""How predictions depend on the columns, with the posterior's uncertainty."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bnn_ppl.estimator.tables import Encoding
+from bnn_ppl.models.predictor import Draws
+
+_MOST_DRAWS = 256
+_RELEVANCE_ROWS, _EFFECT_ROWS = 512, 256
+
+# From encoded rows to predictions shaped (draws, rows, ...).
+Predict = Callable[[np.ndarray], np.ndarray]
+
+
+def thinned(draws: Draws) -> Draws:
+    """Keep evenly spaced draws: enough for an interval, and few enough to be quick."""
+    total = len(next(iter(draws.values())))
+    kept = np.linspace(0, total - 1, min(total, _MOST_DRAWS)).round().astype(int)
+    return {name: values[kept] for name, values in draws.items()}
+
+
+def column_labels(encoding: Encoding) -> list[str]:
+    """Name the original columns."""
+    return encoding.names or [f"x{k}" for k in range(encoding.num_columns)]
+
+
+def column_effects(predict: Predict, features: np.ndarray, weights: Any, encoding: Encoding) -> Any:
+    """Give each column's total effect (Jansen 1999) under each draw, shaped (column, draw)."""
+    rng = np.random.default_rng(0)
+    chances = None if weights is None else weights / weights.sum(dtype=float)
+    rows, others = features[rng.choice(len(features), (2, _RELEVANCE_ROWS), p=chances)]
+    before, groups = predict(rows), np.array(encoding.groups)
+    effects = np.zeros((encoding.num_columns, len(before)))
+    for column in np.unique(groups):
+        change = np.abs(predict(np.where(groups == column, others, rows)) - before)
+        change = change.reshape(*change.shape[:2], -1).sum(axis=-1)
+        effects[column] = np.sqrt(np.mean(change**2, axis=1) / 2)
+    return effects.round(7 - int(np.log10(effects.max() + 1e-300)))
+
+
+def relevance_table(effects: np.ndarray, encoding: Encoding, tail: float) -> pd.DataFrame:
+    """Summarize `column_effects`, most relevant first."""
+    table = pd.DataFrame(
+        _summary(effects.T, tail), pd.Index(column_labels(encoding), name="column")
+    )
+    return table.sort_values("mean", ascending=False, kind="stable")
+
+
+def dependence(
+    predict: Predict, features: np.ndarray, encoding: Encoding, column: int, num_points: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a column's values, and the mean prediction at each, shaped (draws, values, ...)."""
+    values, inputs = encoding.grid(column, num_points)
+    rows = features[np.random.default_rng(0).permutation(len(features))[:_EFFECT_ROWS]]
+    curves = []
+    for setting in inputs:
+        rows[:, np.array(encoding.groups) == column] = setting
+        curves.append(predict(rows).mean(axis=1, dtype=float))
+    return values, np.stack(curves, axis=1)
+
+
+def effect_table(
+    values: pd.Index, curves: np.ndarray, name: str | None, labels: Any, tail: float
+) -> pd.DataFrame:
+    """Summarize `dependence`. Several curves go one below the other, told apart by `name`."""
+    if name is None:
+        return pd.DataFrame(_summary(curves, tail), values)
+    parts = [
+        pd.DataFrame({name: [label] * len(values)} | _summary(curves[..., k], tail), values)
+        for k, label in enumerate(labels)
+    ]
+    return pd.concat(parts)
+
+
+def _summary(draws: np.ndarray, tail: float) -> dict[str, Any]:
+    lower, upper = np.quantile(draws, [tail, 1 - tail], axis=0)
+    return {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}

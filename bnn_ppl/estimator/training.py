@@ -1,0 +1,74 @@
+"""The training rows on their way to the sampler, and their names on the way back."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from bnn_ppl.estimator import tables
+from bnn_ppl.estimator.explain import column_labels
+from bnn_ppl.models.frames import row_index, take_rows
+from bnn_ppl.models.inputs import check_sample_weight
+from bnn_ppl.models.problem import Problem
+from bnn_ppl.results.convert import dataset
+from bnn_ppl.results.groups import from_groups, to_groups
+
+
+def read_training_rows(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any, Any]:
+    """Give the table, `y`, the weights and any index, without the rows that are wholly empty."""
+    table, index = tables.as_table(X), row_index(X)
+    tables.warn_if_misaligned(X, y)
+    tables.warn_if_misaligned(X, sample_weight)
+    is_empty = tables.empty_rows(table)
+    if is_empty.any() and np.shape(y)[:1] == is_empty.shape:
+        is_empty &= pd.isna(np.asarray(y, object)).reshape(len(table), -1).all(axis=1)
+        kept = np.flatnonzero(~is_empty)
+        if is_empty.any() and np.shape(sample_weight) in ((), is_empty.shape):
+            y = take_rows(np.array(y, object) if isinstance(y, list | tuple) else y, kept)
+            table, index = table.iloc[kept], None if index is None else index[kept]
+            sample_weight = (
+                np.asarray(sample_weight)[kept] if np.ndim(sample_weight) else sample_weight
+            )
+    if sample_weight is None:
+        return table, y, None, index
+    if isinstance(sample_weight, int | float):
+        sample_weight = np.full(len(table), sample_weight)
+    return table, y, check_sample_weight(sample_weight, len(table)).astype(float), index
+
+
+def merged(features: np.ndarray, targets: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
+    """Join equal rows into one with their summed weight, and sort the rows.
+
+    That saves work, and makes a weight of 2 give the very draws that a repeated row does.
+    """
+    counts = np.ones(len(features)) if weights is None else weights
+    # Rounding first makes rows equal that differ only by how their encoding was summed.
+    rounded = features.round(9).astype(jnp.result_type(float)) + 0.0
+    joined = np.column_stack([rounded, targets])[counts > 0]
+    rows, first, inverse = np.unique(joined, axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(inverse.ravel(), counts[counts > 0])
+    return (
+        rows[:, : features.shape[1]],
+        targets[counts > 0][first],
+        None if (totals == 1).all() else totals,
+    )
+
+
+def labelled(idata: Any, problem: Problem, encoding: tables.Encoding, names: dict[str, Any]) -> Any:
+    """Give a result the rows as the user passed them, and the names of the columns and classes."""
+    groups = to_groups(idata)
+    groups["observed_data"] = dataset(problem.observed, problem.dims, {})
+    groups["constant_data"] = dataset(problem.constant, problem.dims, {})
+    columns = column_labels(encoding)
+    coords = {
+        "feature": encoding.feature_names(),
+        "group": [columns[k] for k in np.unique(encoding.groups)],
+    }
+    coords |= {dim: values for dim, values in names.items() if values is not None}
+    return from_groups(
+        {
+            name: data.assign_coords({k: v for k, v in coords.items() if k in data.dims})
+            for name, data in groups.items()
+        }
+    )

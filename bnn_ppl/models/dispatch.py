@@ -1,0 +1,130 @@
+"""The one place that tells an MLP from any other model, and gives each its own path."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from bnn_ppl._compile import Compiled
+from bnn_ppl.models.mlp import MLP
+from bnn_ppl.models.mlp_predictor import MLPPredictor
+from bnn_ppl.models.mlp_problem import MLPProblem
+from bnn_ppl.models.mlp_target import MLPTarget
+from bnn_ppl.models.model_predictor import ModelPredictor
+from bnn_ppl.models.network import ACTIVATIONS
+from bnn_ppl.models.predictor import Predictor
+from bnn_ppl.models.problem import Problem
+from bnn_ppl.models.rows import Rows
+from bnn_ppl.models.target import Target
+
+# Past either size, tempering takes many minutes to converge, if it ever does.
+LARGE_WEIGHTS = 200
+LARGE_WORK = 500_000  # rows x weights
+
+# The arguments of the first release are always written. Later ones are left out at their defaults,
+# so that an older file describes the same model.
+_ARGUMENTS = ("layers", "activation", "prior_variance", "fan_in", "hierarchical")
+_LATER_ARGUMENTS = ("likelihood", "heteroscedastic", "relevance")
+# Those that decide what a draw predicts.
+_ARCHITECTURE = {"activation": "activations are", "likelihood": "likelihood is"}
+
+
+def is_network(model: Any) -> bool:
+    """Tell whether `model` is exactly an `MLP`. A subclass may compute anything."""
+    return type(model) is MLP
+
+
+def is_large(problem: Problem) -> bool:
+    """Tell whether a problem is past the size at which tempering converges in reasonable time."""
+    size = problem.model.num_params if is_network(problem.model) else problem.dim
+    return size > LARGE_WEIGHTS or size * problem.num_rows > LARGE_WORK
+
+
+def make_problem(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Problem:
+    """Check a model's data, and name its sites and axes."""
+    return (MLPProblem if is_network(model) else Problem)(model, args, kwargs)
+
+
+def make_target(model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Target:
+    """Bind a model to its arguments, for a kernel."""
+    kwargs = kwargs or {}
+    has_targets = (args[1] if len(args) > 1 else kwargs.get("y")) is not None
+    is_packed = bool(args) and isinstance(args[0], Rows)
+    fast = is_network(model) and (has_targets or is_packed)
+    return (MLPTarget if fast else Target)(model, args, kwargs)
+
+
+def on_target(problem: Problem, function: Callable) -> Callable:
+    """Compile ``function(target, *values)``, a function that never changes, for a problem."""
+    model, arguments = problem.model, problem.arguments
+
+    def bound(arrays: list[Any], *values: Any) -> Any:
+        return function(make_target(model, *arguments.join(arrays)), *values)
+
+    key = (function, model) if problem.is_declared else None
+    return partial(Compiled(bound, key), arguments.arrays)
+
+
+def make_predictor(
+    model: Any,
+    x: Any,
+    drawn: Collection[str],
+    site: str | None = None,
+    observed: Collection[str] = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Predictor:
+    """Bind a model to rows that it is to predict. `ModelPredictor` describes the arguments."""
+    if isinstance(model, type) or not callable(model):
+        raise TypeError(
+            f"model must be a NumPyro model, such as an MLP; got {type(model).__name__}. The order "
+            "of the arguments is model, posterior, x."
+        )
+    if type(model).__call__ is not MLP.__call__:
+        return ModelPredictor(model, x, drawn, site, observed, kwargs or {})
+    if site not in (None, "y"):
+        raise ValueError(f"site must be 'y', an MLP's only observed site; got {site!r}.")
+    return MLPPredictor(model, x)
+
+
+def name_of(value: Any) -> str:
+    """Name a function or an object in a way that is the same in every process."""
+    return getattr(value, "__qualname__", None) or type(value).__qualname__
+
+
+def model_spec(model: Any) -> dict[str, Any]:
+    """Give what a file records of a model: an MLP's arguments, or another model's name."""
+    if not is_network(model):
+        return {"name": name_of(model)}
+    arguments = {name: getattr(model, name) for name in _ARGUMENTS}
+    arguments |= {name: value for name in _LATER_ARGUMENTS if (value := getattr(model, name))}
+    names = [a if isinstance(a, str) else f"<{name_of(a)}>" for a in model.activation]
+    return {"name": "MLP", "mlp": arguments | {"activation": names}}
+
+
+def from_spec(spec: Mapping[str, Any]) -> Any:
+    """Rebuild a model from `model_spec`; None unless it was an MLP with named activations."""
+    arguments = spec.get("mlp")
+    if arguments is None or not set(arguments["activation"]) <= set(ACTIVATIONS):
+        return None
+    return MLP(**arguments)
+
+
+def lacks_activation(spec: Mapping[str, Any]) -> bool:
+    """Tell whether only a callable activation keeps `from_spec` from rebuilding a model."""
+    return "mlp" in spec and from_spec(spec) is None
+
+
+def require_same_architecture(model: Callable, spec: Mapping[str, Any]) -> None:
+    """Refuse a model that has the shapes of the fitted one, but would predict otherwise."""
+    fitted, given = spec.get("mlp", {}), model_spec(model).get("mlp", {})
+    for key, wording in _ARCHITECTURE.items():
+        if fitted and given and fitted.get(key) != given.get(key):
+            raise ValueError(
+                f"The draws are from another architecture: its {wording} {fitted.get(key)}, and "
+                f"the model's {wording} {given.get(key)}. Pass the model that produced the draws."
+            )
+
+
+def weight_sites(sites: Collection[str]) -> list[str]:
+    """List the sites that are named like an MLP's weights, in the paper's order."""
+    layers = [j for j in range(1, len(sites)) if {f"W{j}", f"b{j}"} <= set(sites)]
+    return [f"{kind}{j}" for j in layers for kind in "Wb"]

@@ -1,0 +1,107 @@
+"""What to read off the distribution of an observed site, for one draw and a batch of rows.
+
+Each statistic takes the distribution, the observed values (or None) and a random key, and returns
+arrays whose first axis is the rows.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+
+from bnn_ppl.models.families.classes import class_probabilities
+
+_BINARY = (dist.BernoulliLogits, dist.BernoulliProbs)
+_CLASSES = (*_BINARY, dist.CategoricalLogits, dist.CategoricalProbs)
+_WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
+_SIMULATIONS = 128
+
+# SciPy's name for a distribution, and its arguments there. Others' quantiles are simulated.
+_LAWS: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
+    dist.Normal: ("norm", lambda d: (d.loc, d.scale)),
+    dist.StudentT: ("t", lambda d: (d.df, d.loc, d.scale)),
+    dist.Laplace: ("laplace", lambda d: (d.loc, d.scale)),
+    dist.LogNormal: ("lognorm", lambda d: (d.scale, 0.0, jnp.exp(d.loc))),
+    dist.Gamma: ("gamma", lambda d: (d.concentration, 0.0, 1 / d.rate)),
+    dist.Exponential: ("expon", lambda d: (0.0, 1 / d.rate)),
+    dist.Beta: ("beta", lambda d: (d.concentration1, d.concentration0)),
+    dist.Poisson: ("poisson", lambda d: (d.rate,)),
+    dist.GammaPoisson: ("nbinom", lambda d: (d.concentration, d.rate)),
+}
+
+
+class Outcome(NamedTuple):
+    """The kind of thing that a model predicts."""
+
+    shape: tuple[int, ...]  # of one row's observation
+    num_classes: int | None
+    is_bernoulli: bool
+    law: str | None  # SciPy's name
+
+    @classmethod
+    def of(cls, distribution: dist.Distribution) -> "Outcome":
+        """Describe a distribution whose first axis is the rows."""
+        base, shape = _unwrapped(distribution), distribution.shape()[1:]
+        classes = class_probabilities(base).shape[-1] if isinstance(base, _CLASSES) else None
+        law = next((name for kind, (name, _) in _LAWS.items() if isinstance(base, kind)), None)
+        return cls(() if shape == (1,) else shape, classes, isinstance(base, _BINARY), law)
+
+
+def probabilities(distribution: dist.Distribution, y: Any, key: Array) -> Array:
+    """Give the class probabilities, with the classes last."""
+    probs = class_probabilities(_unwrapped(distribution))
+    return _by_row(distribution, probs, probs.shape[-1:])
+
+
+def log_density(distribution: dist.Distribution, y: Array, key: Array) -> Array:
+    """Give each row's log density of `y`."""
+    base = _unwrapped(distribution)
+    values = jnp.where(base.support(y), base.log_prob(y), -jnp.inf)
+    return values.reshape(len(values), -1).sum(axis=1)
+
+
+def moments(distribution: dist.Distribution, y: Any, key: Array) -> tuple[Array, Array]:
+    """Give the mean and the variance, by simulation if NumPyro has no formula."""
+    base = _unwrapped(distribution)
+    try:
+        mean, variance = base.mean, base.variance
+    except NotImplementedError:
+        simulated = distribution.sample(key, (_SIMULATIONS,)).astype(float)
+        mean, variance = simulated.mean(axis=0), simulated.var(axis=0, ddof=1)
+    return _by_row(distribution, mean), _by_row(distribution, variance)
+
+
+def centre_and_spread(distribution: dist.Distribution, y: Any, key: Array) -> tuple[Array, Array]:
+    """Give the mean and standard deviation; or, where they do not exist, location and scale."""
+    mean, variance = moments(distribution, y, key)
+    base = _unwrapped(distribution)
+    if not isinstance(base, dist.StudentT | dist.Cauchy):
+        return mean, jnp.sqrt(variance)
+    scale = _by_row(distribution, base.scale)
+    return _by_row(distribution, base.loc), jnp.where(variance < jnp.inf, jnp.sqrt(variance), scale)
+
+
+def law_arguments(distribution: dist.Distribution, y: Any, key: Array) -> tuple[Array, ...]:
+    """Give the arguments of `Outcome.law`; for a negative binomial, the odds in place of p."""
+    base = _unwrapped(distribution)
+    read = next(read for kind, (_, read) in _LAWS.items() if isinstance(base, kind))
+    return tuple(_by_row(distribution, values) for values in read(base))
+
+
+def simulate(distribution: dist.Distribution, y: Any, key: Array) -> Array:
+    """Draw one new observation."""
+    return distribution.sample(key)
+
+
+def _unwrapped(distribution: Any) -> Any:
+    while isinstance(distribution, _WRAPPERS):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def _by_row(distribution: dist.Distribution, values: Any, last: tuple[int, ...] = ()) -> Array:
+    shape = distribution.shape()
+    values = jnp.broadcast_to(jnp.asarray(values, float), (*shape, *last))
+    return values[:, 0] if shape[1:] == (1,) else values

@@ -1,0 +1,1 @@
+"""The predictive distribution of any model, from its draws."""

@@ -1,0 +1,26 @@
+"""Which kernel a bare model gets."""
+
+import warnings
+from typing import Any
+
+from bnn_ppl.kernels.base import Kernel
+from bnn_ppl.kernels.hmc import SequentialHMC
+from bnn_ppl.kernels.tempering import ParallelTempering
+from bnn_ppl.models.dispatch import is_large, is_network
+from bnn_ppl.models.problem import Problem
+from bnn_ppl.sampling.checkpoint import stored_kernel
+
+
+def default_kernel(problem: Problem, checkpoint: Any = None) -> Kernel:
+    """Give tempering, unless the model is an MLP that is too large for it."""
+    is_resumed = checkpoint and stored_kernel(checkpoint).get("name") == "ParallelTempering"
+    if is_large(problem) and not is_resumed:
+        if is_network(problem.model):
+            return SequentialHMC(problem.model)
+        warnings.warn(
+            f"model has {problem.dim:,} parameters and {problem.num_rows:,} observations, and a "
+            "bare model gets ParallelTempering, which is slow at that size. For a large network "
+            "pass bnn_ppl.SequentialHMC(model).",
+            stacklevel=3,
+        )
+    return ParallelTempering(problem.model)

@@ -1,0 +1,215 @@
+"""One run from start to end: sample a stage, judge the draws, and decide whether to go on."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import jax
+from numpyro.infer.mcmc import MCMCKernel
+
+from bnn_ppl._checks import available_memory
+from bnn_ppl._compile import current_settings, with_settings
+from bnn_ppl._runtime import num_cores
+from bnn_ppl.diagnostics.checks import check_fit, remember
+from bnn_ppl.diagnostics.labelled import as_array
+from bnn_ppl.diagnostics.optima import find_modes
+from bnn_ppl.diagnostics.univariate import mixing
+from bnn_ppl.diagnostics.verdict import ConvergenceReport
+from bnn_ppl.models.dispatch import is_network
+from bnn_ppl.models.problem import Problem
+from bnn_ppl.results.convert import build, require_room_for_log_likelihood
+from bnn_ppl.results.groups import site_values, to_groups
+from bnn_ppl.results.metadata import parameter_names
+from bnn_ppl.results.specs import kernel_settings
+from bnn_ppl.sampling.checkpoint import Checkpoint
+from bnn_ppl.sampling.identity import Identity
+from bnn_ppl.sampling.job import make_job
+from bnn_ppl.sampling.plan import Plan
+from bnn_ppl.sampling.progress import Progress
+from bnn_ppl.sampling.runner import Runner
+from bnn_ppl.sampling.stopping import Stage, first_stage, look_ahead
+
+# Checking and converting draws takes a few copies of them.
+_COPIES = 4
+
+
+class Run:
+    """A kernel, a problem and a plan. The constructor traces, and starts to compile."""
+
+    def __init__(self, kernel: MCMCKernel, problem: Problem, plan: Plan) -> None:
+        self._problem, self._plan, self._stage = problem, plan, first_stage(plan)
+        if plan.log_likelihood:
+            self._require_room_for_log_likelihood(self._stage)
+        self._job = make_job(kernel, problem, plan)
+        self._runner = Runner(self._job, plan)
+        self._runner.reserve(plan.num_chains, plan.schedule.num_warmup + self._stage.length)
+        self._search: Any = cache(partial(find_modes, problem))
+        self._out_of_time: str | None = None
+
+    def finish(self, wants_verdict: bool) -> tuple[Any, ConvergenceReport | None]:
+        """Sample, and return the result with its report if one was made."""
+        plan = self._plan
+        # A file cannot rebuild the user's own model, so its verdict must be made now and stored.
+        wants_verdict |= plan.is_open_ended or not is_network(self._problem.model)
+        with ExitStack() as stack:
+            log = self._resume(stack)
+            pool = plan.executor or self._local_pool(stack)
+            progress = stack.enter_context(closing(Progress(plan.progress_bar)))
+            # The workers are compiling meanwhile, so this trial and its slow imports are free.
+            build(
+                self._problem, self._job.kernel, {}, self._runner.blank(), None, plan.log_likelihood
+            )
+            with self._keeping_draws():
+                report = self._sample(pool, log, progress, wants_verdict)
+                idata = self._result(final=True)
+                idata = idata if report is None else remember(idata, report)
+            progress.finish(_outcome(report))
+        return idata, report
+
+    def _sample(
+        self, pool: Executor, log: Checkpoint | None, progress: Progress, wants_verdict: bool
+    ) -> ConvergenceReport | None:
+        plan, deadline = self._plan, self._plan.deadline
+        progress.begin_stage(0.5 if plan.is_open_ended else 1.0, "")
+        while True:
+            previous, stop = self._iterations(), plan.schedule.num_warmup + self._stage.length
+            show = partial(self._show, progress, previous)
+            self._runner.run_to(self._stage.num_chains, stop, pool, deadline, log, show)
+            if log:
+                log.flush()
+            if (self._runner.iterations(self._stage.num_chains) < stop).any():
+                self._cut_short()
+            if not (wants_verdict or self._out_of_time):
+                return None
+            progress.show("checking", 1.0)
+            began, so_far = time.monotonic(), self._result()
+            report = check_fit(so_far, self._problem, self._search)
+            outlook = look_ahead(
+                plan, self._stage, report, _mean_steps(so_far), partial(self._weights_rhat, so_far)
+            )
+            if self._out_of_time or outlook.stage is None or not self._has_room(outlook.stage):
+                return report
+            if plan.deadline:  # leave time for the last check
+                deadline = plan.deadline - min(time.monotonic() - began, 5.0)
+            growth = outlook.stage.length * outlook.stage.num_chains
+            growth /= self._stage.length * self._stage.num_chains
+            part = (growth - 1) / max(outlook.need - 1, growth - 1)
+            progress.begin_stage(min(max(part, 0.1), 0.7), outlook.status)
+            self._stage = outlook.stage
+
+    def _weights_rhat(self, idata: Any) -> float:
+        """Give the weights' R-hat if symmetry moves should make them mix, and otherwise 1."""
+        if not kernel_settings(self._job.kernel).get("symmetry_moves"):
+            return 1.0
+        return mixing(as_array(idata, var_names=parameter_names(idata))).rhat or 1.0
+
+    def _cut_short(self) -> None:
+        """Shrink the stage to the chains and the length that there are."""
+        schedule, stage = self._plan.schedule, self._stage
+        lengths = self._runner.iterations(stage.num_chains) - schedule.num_warmup
+        # Chains that were added late may be too short to be worth their place.
+        counts = range(self._plan.num_chains, stage.num_chains + 1)
+        count = max(counts, key=lambda k: k * (int(lengths[:k].min()) - stage.burn_in))
+        length = max(int(lengths[:count].min()), 0)
+        self._stage = Stage(count, length, stage.burn_in if length > stage.burn_in else 0)
+        has_draws = schedule.kept_before(schedule.num_warmup + length) > schedule.warmup_draws
+        self._out_of_time = "sampling" if has_draws else "warm-up"
+
+    def _result(self, final: bool = False) -> Any:
+        plan, (chains, length, burn_in) = self._plan, self._stage
+        schedule = plan.schedule
+        first, stop = (schedule.kept_before(schedule.num_warmup + n) for n in (burn_in, length))
+        settings = {
+            "num_warmup": schedule.num_warmup + burn_in,
+            "num_chains": chains,
+            "thinning": schedule.thinning,
+            "seed": plan.seed,
+            "num_samples": length - burn_in,
+        }
+        settings |= {"caller": plan.caller} if plan.caller != "sample" else {}
+        settings |= {"out_of_time": self._out_of_time} if self._out_of_time else {}
+        if self._out_of_time == "warm-up":
+            draws, warmup = self._runner.latest_fields(), None
+        else:
+            draws = self._runner.fields(chains, first, stop)
+            warmup = (
+                self._runner.fields(chains, 0, first) if final and schedule.warmup_draws else None
+            )
+        pointwise = final and plan.log_likelihood
+        return build(self._problem, self._job.kernel, settings, draws, warmup, pointwise)
+
+    @contextmanager
+    def _keeping_draws(self) -> Iterator[None]:
+        """Hand the draws over on any exception, Ctrl-C included."""
+        try:
+            yield
+        except BaseException as error:
+            schedule, chains = self._plan.schedule, self._plan.num_chains
+            stop = schedule.kept_before(int(self._runner.iterations(chains).min()))
+            if stop > schedule.warmup_draws:
+                reached = self._runner.iterations(self._stage.num_chains)
+                chains += int((reached[chains:] >= reached[:chains].min()).cumprod().sum())
+                fields = self._runner.fields(chains, schedule.warmup_draws, stop)
+                vars(error)["draws"] = fields[self._job.kernel.sample_field]
+                error.add_note("The draws so far are in this exception's draws attribute.")
+            raise
+
+    def _resume(self, stack: ExitStack) -> Checkpoint | None:
+        if self._plan.checkpoint is None:
+            return None
+        identity = Identity(self._job, self._problem, self._plan, self._runner.group_size)
+        log = stack.enter_context(closing(Checkpoint(self._plan.checkpoint, identity)))
+        for segment in log.replay():
+            self._runner.store(segment)
+        return log
+
+    def _local_pool(self, stack: ExitStack) -> Executor:
+        pool = ThreadPoolExecutor(max(num_cores(), jax.local_device_count()))
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        if self._plan.is_open_ended:
+            settings, search = current_settings(), self._search
+
+            def search_now() -> Any:
+                with with_settings(settings):
+                    return search()
+
+            self._search = pool.submit(search_now).result
+        return pool
+
+    def _iterations(self) -> int:
+        stop = self._plan.schedule.num_warmup + self._stage.length
+        return int(self._runner.iterations(self._stage.num_chains).clip(max=stop).sum())
+
+    def _show(self, progress: Progress, previous: int) -> None:
+        warmup, (chains, length, _) = self._plan.schedule.num_warmup, self._stage
+        done, total = self._iterations(), chains * (warmup + length)
+        is_warming = self._runner.iterations(chains).min() < warmup
+        stage = "warm-up" if is_warming else f"{chains} chains x {length:,}"
+        progress.show(stage if done else "compiling", (done - previous) / max(total - previous, 1))
+
+    def _has_room(self, stage: Stage) -> bool:
+        draws = stage.num_chains * stage.length // self._plan.schedule.thinning
+        if self._plan.log_likelihood:
+            try:
+                self._require_room_for_log_likelihood(stage)
+            except MemoryError:
+                return False
+        return _COPIES * draws * self._runner.draw_bytes < available_memory()
+
+    def _require_room_for_log_likelihood(self, stage: Stage) -> None:
+        draws = stage.num_chains * (stage.length // self._plan.schedule.thinning)
+        require_room_for_log_likelihood(self._problem, draws)
+
+
+def _outcome(report: ConvergenceReport | None) -> str:
+    if report is None:
+        return "done"
+    return "converged" if report.converged else "stable" if report.stable else "not converged"
+
+
+def _mean_steps(idata: Any) -> float:
+    steps = site_values(to_groups(idata).get("sample_stats", {})).get("n_steps")
+    return 1.0 if steps is None else max(float(steps.mean()), 1.0)
