@@ -1,4 +1,4 @@
-"""What the benchmarks share: the textbook model, threads for the peers, and printing."""
+"""What the benchmarks share: the textbook model, threads for the peers, and timing."""
 
 import os
 import platform
@@ -70,13 +70,3 @@ def race(runs: dict[str, Callable[[], Any]], repeats: int = 3) -> dict[str, tupl
 def print_machine(*packages: str) -> None:
     names = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpyro", *packages))
     print(f"{CORES} cores, {jax.default_backend()}, Python {platform.python_version()}, {names}")
-
-
-def print_header(*names: str) -> None:
-    print()
-    print_row(*names)
-    print_row(*["---"] * len(names))
-
-
-def print_row(*cells: Any) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -12,8 +12,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from common import print_header, print_machine, print_row
+from common import print_machine
 from numpyro.infer import Predictive
+from records import print_header, print_row
 
 import bnn_ppl as bnn
 from bnn_ppl.paper.settings import PROBLEMS

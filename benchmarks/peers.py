@@ -16,15 +16,14 @@ from common import (
     CORES,
     PRIOR,
     on_threads,
-    print_header,
     print_machine,
-    print_row,
     race,
     textbook_model,
     textbook_parts,
 )
 from convergence import errors, in_new_process
 from numpyro.infer import MCMC, NUTS
+from records import print_header, print_row
 
 import bnn_ppl as bnn
 from bnn_ppl.paper.settings import PROBLEMS

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import CORES, print_header, print_machine, print_row, race, textbook_model
+from common import CORES, print_machine, race, textbook_model
 from convergence import in_new_process
 from numpyro.infer import HMC
+from records import print_header, print_row
 from sklearn.datasets import load_digits
 
 import bnn_ppl as bnn

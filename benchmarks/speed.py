@@ -17,14 +17,13 @@ from common import (
     CORES,
     PRIOR,
     on_threads,
-    print_header,
     print_machine,
-    print_row,
     race,
     textbook_model,
     textbook_parts,
 )
 from numpyro.infer import HMC, MCMC, init_to_sample
+from records import print_header, print_row
 
 import bnn_ppl as bnn
 from bnn_ppl.paper.experiments import make_kernel, make_model

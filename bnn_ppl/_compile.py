@@ -5,7 +5,9 @@ again, and identified by the program that results and by every array that it cap
 """
 
 import hashlib
+import operator
 import threading
+import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,6 +26,7 @@ _SETTINGS = (
     "default_prng_impl",
     "threefry_partitionable",
 )
+_MOST_OWNERS = 8
 
 
 class Recent:
@@ -49,7 +52,7 @@ class Recent:
         return value
 
 
-_executables, _by_signature = Recent(96), Recent(64)
+_executables, _by_signature, _tokens = Recent(96), Recent(64), Recent(16)
 
 
 def current_settings() -> tuple[Any, ...]:
@@ -99,13 +102,29 @@ class Traced:
             hashlib.sha256(f"{text}{self._values}".encode()).hexdigest() if provable else None
         )
 
+    def token(self) -> str | None:
+        """Give a key under which to keep other programs that are made from the same model.
+
+        A program may share memory with the arrays that it captured, so the key lasts only while
+        every array that was traced under it is unchanged.
+        """
+        if self.digest is None:
+            return None
+        token, owners = _tokens.get(self.digest) or (None, [])
+        if token is None or any(_hash_arrays(arrays) != self._values for arrays in owners):
+            token, owners = uuid.uuid4().hex, []
+        if not any(all(map(operator.is_, self._captured, arrays)) for arrays in owners):
+            owners = [*owners, self._captured]
+        _tokens.put(self.digest, (token, owners) if len(owners) < _MOST_OWNERS else None)
+        return token
+
     def compile(self, options: dict[str, Any] | None = None) -> Callable:
         """Compile the function, unless this process or an earlier one has."""
         if self.digest is None:
             return self._lowered.compile(options)
         key = f"{self.digest} {options} {self._device!r} {sorted(jax.config.values.items())}"
         compiled, captured = _executables.get(key) or (None, [])
-        # A program may share memory with the arrays that it captured, and they may have changed.
+        # As in `token`, the arrays that an earlier program captured may have changed since.
         if compiled is None or _hash_arrays(captured) != self._values:
             compiled = compile_or_load(key, self._lowered, options, self._device)
             _executables.put(key, (compiled, self._captured))

@@ -1,23 +1,24 @@
-import datetime
 import pickle
+import re
 import warnings
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from matplotlib.figure import Figure
 from sklearn.datasets import load_wine
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import (
-    check_dataframe_column_names_consistency,
-    parametrize_with_checks,
-)
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bnn_ppl as bnn
+from bnn_ppl.diagnostics import advice
+from bnn_ppl.estimator.defaults import make_network
+from bnn_ppl.results.groups import to_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning")
 
@@ -59,17 +60,13 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-def test_scikit_learn_check_of_column_names():
-    check_dataframe_column_names_consistency("BNNClassifier", small())
-
-
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
 def test_the_defaults_on_wine():
     x, y = load_wine(return_X_y=True, as_frame=True)
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.33, random_state=0, stratify=y)
     classifier = bnn.BNNClassifier(random_state=0).fit(x, y)
     assert log_loss(y_test, classifier.predict_proba(x_test)) <= 0.075
-    assert classifier.convergence_report().converged
+    assert classifier.convergence_report().stable
 
 
 def test_a_mixed_table(fitted):
@@ -97,13 +94,15 @@ def test_a_mixed_table(fitted):
         pd.Categorical(["x", "y"], categories=["z", "y", "x"]),
         pd.to_datetime(["2020-01-01", "2021-01-01"]),
         pd.array([1, "one"], dtype=object),
+        pd.cut([1, 9], 2),
     ],
     ids=lambda classes: str(classes.dtype),
 )
 def test_labels_of_any_type_come_back_after_saving(classes, tmp_path):
     y = pd.Series(classes[(LABELS == "tall/大").astype(int)])
     bnn.save(small().fit(TABLE, y), tmp_path / "fit.nc")
-    assert (bnn.load(tmp_path / "fit.nc").predict(TABLE) == y).mean() > 0.85
+    loaded = bnn.load(tmp_path / "fit.nc")
+    assert loaded.score(TABLE, y) == (loaded.predict(TABLE) == y).mean() > 0.85
 
 
 def test_labels_sorted_apart_from_their_rows_warn():
@@ -125,39 +124,76 @@ def test_pipelines_and_searches():
     assert search.best_params_ == {"bnnclassifier__prior_variance": 1.0}
 
 
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        ([1.0] * 59 + [np.nan], "missing value .* row 59.*dropna"),
-        (["a"] * 59 + [None], "missing value"),
-        ([1.0] * 59 + [np.inf], "infinite at row 59"),
-        (["3,5", "2,1"] * 30, "numbers as text, such as '3,5'.*to_numeric"),
-        (["1.5", "n/a", "n/a"] * 20, "numbers as text, such as 'n/a'"),
-        ([1.5, 2.5, "?"] * 20, "numbers as text"),
-        (pd.date_range("2020-01-01", periods=60), "dates"),
-        ([datetime.date(2020, 1, 1)] * 60, "dates"),
-        (["2020-01-31", "2021-02-01"] * 30, "dates"),
-        ([f"case {k}" for k in range(60)], "identifier"),
-    ],
-)
-def test_unreadable_columns_are_named(values, message, no_compiling):
-    with pytest.raises(ValueError, match=f"column 'extra' .*{message}"):
-        small().fit(TABLE.assign(extra=values), LABELS)
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_scikit_learns_output_setting_and_mixed_names(output, fitted):
+    table = TABLE.rename(columns={"count": 2020})
+    with sklearn.config_context(transform_output=output):
+        probs = small().fit(table, LABELS).predict_proba(table.iloc[:, ::-1])
+    np.testing.assert_array_equal(probs, fitted.predict_proba(TABLE))
 
 
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        (TABLE.assign(島="new"), "'島' has categories unseen in training: .'new'"),
-        (TABLE.assign(count="3"), "'count' held numbers in training"),
-        (TABLE.assign(count=np.nan), "'count' has a missing value"),
-        (TABLE.drop(columns="flag"), "now missing:\n- flag"),
-        (TABLE.iloc[:, ::-1], "same order.*\nPass exactly"),
-    ],
-)
-def test_new_rows_are_checked(fitted, table, message):
-    with pytest.raises(ValueError, match=message):
-        fitted.predict(table)
+def test_empty_rows_are_dropped(fitted):
+    table = TABLE.reindex([*TABLE.index, 0, 1])
+    again = small().fit(table, [*LABELS, None, None])
+    np.testing.assert_allclose(again.predict_proba(TABLE), fitted.predict_proba(TABLE), atol=1e-6)
+    assert again.idata_.observed_data["row"].values.tolist() == TABLE.index.tolist()
+
+
+def test_unseen_categories_and_gaps_are_predicted(fitted):
+    with pytest.warns(UserWarning, match="'島'.*'new'"):
+        assert fitted.score(TABLE.assign(島="new", count=np.nan), LABELS) > 0.85
+    with pytest.raises(ValueError, match="now missing:\n- flag"):
+        fitted.predict(TABLE.drop(columns="flag"))
+
+
+def test_a_sentinel_does_not_spoil_its_column():
+    rng = np.random.default_rng(0)
+    age = rng.uniform(20, 80, 400)
+    y = rng.random(400) < 1 / (1 + np.exp((50 - age) / 8))
+    age[0] = 9999999
+    young, old = small().fit(age[:, None], y).predict_proba([[25.0], [75.0]])[:, 1]
+    assert young < 0.15 and old > 0.85
+
+
+def test_settings_by_layer_still_say_how_deep_the_network_is():
+    for options in ({"activation": ["tanh"]}, {"prior_variance": [1, 4]}, {"sampler": "nuts"}):
+        model = make_network(bnn.BNNClassifier(**options).get_params(), [0, 1], 1)
+        assert len(model.layers) == 3
+
+
+def test_advice_names_only_the_estimators_arguments():
+    known = set(small().get_params())
+    for cause in set(advice._ADVICE) - {"no model"}:
+        text = advice.advice(cause, "estimator")
+        assert set(re.findall(r"\w+_\w+|\w+(?==)", text)) <= known and "(" not in text
+
+
+def test_explanations_and_the_compact_copy(fitted, tmp_path):
+    relevance = fitted.feature_relevance()
+    assert relevance.index[0] == "größe/cm" and relevance.loc["constant", "upper"] == 0
+    assert (relevance["lower"] <= relevance["upper"]).all()
+    curve = fitted.effect(TABLE, "größe/cm")
+    at = fitted.predict_proba(TABLE.assign(**{"größe/cm": curve.index[3]}))[:, 1].mean()
+    assert (
+        curve["mean"].iloc[3] == pytest.approx(at, abs=1e-5) and curve["class"].iloc[0] == "tall/大"
+    )
+    np.testing.assert_allclose(
+        fitted.predict_draws(TABLE).mean(0), fitted.predict_proba(TABLE), 1e-4
+    )
+    left, right = Figure().subplots(1, 2)
+    assert bnn.plots.relevance(fitted, ax=left).get_yticklabels()[-1].get_text() == "größe/cm"
+    assert len(bnn.plots.effect(fitted, TABLE, "島", ax=right).get_xticks()) == 3
+
+    bnn.save(fitted.compact(10), tmp_path / "small.nc")
+    loaded = bnn.load(tmp_path / "small.nc")
+    assert (
+        list(to_groups(loaded.idata_)) == ["posterior"] and len(loaded.predict_draws(TABLE)) == 10
+    )
+    change = abs(loaded.predict_proba(TABLE) - fitted.predict_proba(TABLE))[:, 1].mean()
+    assert loaded.compaction_error_ == pytest.approx(change, rel=1e-3)
+    assert loaded.convergence_report().problems == fitted.convergence_report().problems
+    pd.testing.assert_frame_equal(loaded.feature_relevance(), relevance)
+    np.testing.assert_array_equal(loaded.novelty(TABLE), fitted.novelty(TABLE))
 
 
 def test_rows_in_other_units_warn(fitted):

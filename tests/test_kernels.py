@@ -25,9 +25,11 @@ from numpyro.infer import HMC
 from scipy import stats
 
 import bnn_ppl as bnn
+from bnn_ppl._compile import Recent
 from bnn_ppl.kernels import hmc, moves, power_posterior, swaps, tempering
 from bnn_ppl.kernels.population import members
 from bnn_ppl.models.target import Target
+from bnn_ppl.sampling import program
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -151,12 +153,14 @@ def test_power_posterior_weighs_two_modes(monkeypatch):
         return bnn.PowerPosterior(model, [0.01, 0.05, 0.25, 1.0])
 
     assert mode_weight_error(kernel(two_modes)) < Z_LIMIT
+    monkeypatch.setattr(program, "_programs", Recent(16))
     monkeypatch.setattr(power_posterior, "sweep", lambda t, *rest: swaps.sweep(t * 0 + 1, *rest))
     assert mode_weight_error(kernel(two_modes)) > Z_LIMIT
 
 
 def test_tempering_weighs_two_modes(monkeypatch):
     assert mode_weight_error(bnn.ParallelTempering(two_modes, num_rungs=6)) < Z_LIMIT
+    monkeypatch.setattr(program, "_programs", Recent(16))
     monkeypatch.setattr(tempering, "even_odd", lambda t, *rest: swaps.even_odd(t * 0, *rest))
     assert mode_weight_error(bnn.ParallelTempering(two_modes, num_rungs=6)) > Z_LIMIT
 

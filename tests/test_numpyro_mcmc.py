@@ -19,6 +19,7 @@ KERNELS = {
     "metropolis": lambda model: bnn.RandomWalkMetropolis(model),
     "power_posterior": lambda model: bnn.PowerPosterior(model, [0.3, 1.0], 0.7),
     "tempering": lambda model: bnn.ParallelTempering(model, num_rungs=3),
+    "sequential": lambda model: bnn.SequentialHMC(model),
 }
 
 

@@ -45,9 +45,13 @@ def test_a_binary_tie_is_class_one():
     assert bnn.predict(model, draws, X[:1]).tolist() == [1]
 
 
-def test_the_prior_predictive_is_uniform():
-    probs = bnn.predict_proba(MODEL, MODEL.sample_prior(10_000), X[:5])
-    np.testing.assert_allclose(probs, 1 / 3, atol=4.5 * 0.5 / 100)
+def test_the_prior_predictive_is_uniform_only_on_average():
+    draws = MODEL.sample_prior(10_000)
+    np.testing.assert_allclose(bnn.predict_proba(MODEL, draws, X[:5]), 1 / 3, atol=4.5 * 0.5 / 100)
+    few = {name: values[:3] for name, values in draws.items()}
+    expected = by_draw(MODEL.flatten(few), X[:5]).mean(axis=0)
+    assert abs(expected - 1 / 3).max() > 0.2
+    np.testing.assert_allclose(bnn.predict_proba(MODEL, few, X[:5]), expected, atol=1e-5)
 
 
 def test_uncertainty_follows_its_definitions():

@@ -78,21 +78,22 @@ def check_beyond_chains(
     problem: Problem,
     search: Callable[[], Search | None] | None = None,
 ) -> ConvergenceReport:
-    """Add the checks that agreement between chains cannot make: saturation and missed modes."""
+    """Add the checks that agreement between chains cannot make: saturation and missed modes.
+
+    `search` gives the result of a search that is already under way.
+    """
     sites = site_values(idata)
     for message, is_fatal in problem.saturations(sites):
         if is_fatal:
             report = with_obstacle(report, message, "column")
         else:
             report = replace(report, notes=(*report.notes, f"{message}. Standardize it."))
-    can_compare = report.decisive and not report.stuck_chains and set(problem.latents) <= set(sites)
-    found = (search() if search else find_modes(problem)) if can_compare else None
-    if found is None:
-        return report
-    if found.undefined_share > 0:
-        report = replace(report, hint=report.hint or "gradient")
     # Chains that disagree give no trustworthy measure of the mass that they cover.
-    if not replace(report, obstacles=()).stable:
+    can_compare = replace(report, obstacles=()).stable and set(problem.latents) <= set(sites)
+    found = search() if search else find_modes(problem) if can_compare else None
+    if found is not None and found.undefined_share > 0:
+        report = replace(report, hint=report.hint or "gradient")
+    if found is None or not (can_compare and report.decisive):
         return report
     return replace(
         report, missed_mass=missed_mass(problem, found.modes, sites, evidence_ceiling(idata))

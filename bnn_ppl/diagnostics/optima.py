@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array, lax, random
 from numpyro.infer import init_to_sample
 
+from bnn_ppl._compile import Recent, current_settings
 from bnn_ppl.models.dispatch import on_target
 from bnn_ppl.models.problem import Problem
 from bnn_ppl.models.target import Target
+from bnn_ppl.results.specs import describe
 
 # Past these sizes the search is slow, and a Gaussian bounds the evidence too loosely to tell much.
 MOST_DIM, _MOST_WORK = 200, 2_000_000
@@ -23,6 +25,8 @@ _SHRUNK_SHARE, _SHRUNK_DECADES = 0.25, 8
 _ROUNDS = (8, 24, 120)
 _FITTING_ROUNDS = 14
 _SAMPLE = 256
+
+_searches = Recent(8)
 
 Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -46,8 +50,15 @@ def find_modes(problem: Problem) -> Search | None:
     work = problem.dim * max(problem.num_rows, 1)
     if not 0 < problem.dim <= MOST_DIM or work > _MOST_WORK:
         return None
-    rng = np.random.default_rng(0)
     count = int(np.clip(_BUDGET / work, *_STARTS))
+    if problem.key is None:
+        return _search(problem, count)
+    key = (problem.key, str(describe(problem.arguments.arrays)), current_settings())
+    return _searches.get(key) or _searches.put(key, _search(problem, count))
+
+
+def _search(problem: Problem, count: int) -> Search | None:
+    rng = np.random.default_rng(0)
     try:
         density = in_batches(on_target(problem, _density_and_gradient))
         seeds = np.arange(count, dtype=np.uint32)

@@ -55,8 +55,9 @@ def agreement(predictor: Predictor, draws: Draws, chains: int) -> Agreement:
     by_error, by_slowness = np.argsort(np.concatenate(scores, axis=1), axis=1)[:, -_WORST:]
     worst = np.union1d(by_error, by_slowness)
     which, parts = np.divmod(worst, sum(len(score[0]) for score in scores) // len(rows))
-    slowest = [values for values, _ in _quantities(predictor, draws, rows[which], chains)]
-    chosen = np.concatenate(slowest, axis=2)[:, :, np.arange(len(worst)), parts]
+    distinct, places = np.unique(rows[which], return_inverse=True)
+    slowest = [values for values, _ in _quantities(predictor, draws, distinct, chains)]
+    chosen = np.concatenate(slowest, axis=2)[:, :, places, parts]
     error, noise, excess = np.concatenate(errors, axis=1).mean(axis=1).tolist()
     limit = TARGET_LIMIT if predictor.outcome.num_classes is None else CLASS_LIMIT
     return Agreement(chosen, limit, error, noise, math.sqrt(max(excess, 0.0)))

@@ -25,7 +25,7 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         Units per hidden layer. An empty tuple gives a linear model. "auto" is (16, 16), or (8,)
         for the samplers that suit only small networks.
     activation : str, callable or a sequence of them
-        As for `MLP`. "auto" is "silu", or "relu" for those samplers.
+        As for `MLP`. "auto" is "smelu", or "relu" for those samplers.
     prior_variance, fan_in, hierarchical
         As for `MLP`.
     relevance : bool or "auto"

@@ -11,7 +11,6 @@ from bnn_ppl.kernels.base import Pace
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.tempering import ParallelTempering
-from bnn_ppl.models.dispatch import LARGE_WEIGHTS
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.models.problem import Problem
 
@@ -23,9 +22,11 @@ _SMALL_KERNELS: dict[str, Any] = {
 }
 SAMPLERS = ("auto", "sequential_hmc", *_SMALL_KERNELS)
 _SMALL_NETWORK = {"width": 8, "depth": 1, "activation": "relu"}
-_NETWORK = {"width": 16, "depth": 2, "activation": "silu"}
+_CLASS_NETWORK = {"width": 16, "depth": 2, "activation": "smelu"}
+_TARGET_NETWORK = {"width": 16, "depth": 2, "activation": "tanh"}
 _SMALL_PACE = Pace(num_warmup=300, max_samples=3000)
-_TEMPERED_WORK = 100_000  # rows x weights
+# Up to so many weights, and rows x weights, modes matter most and tempering is quick.
+_TEMPERED_WEIGHTS, _TEMPERED_WORK = 50, 30_000
 
 # The effort is counted in gradients and not by the clock, so that a seed fixes the result. These
 # convert the two: the seconds that one core of a laptop takes per gradient, row and row x weight.
@@ -44,7 +45,9 @@ def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **f
     """Declare the network for an estimator's parameters and the groups of its inputs."""
     one_of("sampler", params["sampler"], SAMPLERS)
     is_small = params["sampler"] in _SMALL_KERNELS
-    usual: dict[str, Any] = _SMALL_NETWORK if is_small else _NETWORK
+    usual: dict[str, Any] = (
+        _SMALL_NETWORK if is_small else _TARGET_NETWORK if family else _CLASS_NETWORK
+    )
     sizes, activation, relevance = (
         params[k] for k in ("hidden_layer_sizes", "activation", "relevance")
     )
@@ -72,7 +75,7 @@ def make_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pace,
     """Give the kernel, how to pace it, and the verdict at which to stop."""
     model, sampler, until = problem.model, params["sampler"], params["until"]
     size, rows = model.num_params, problem.num_rows
-    if sampler == "auto" and size <= LARGE_WEIGHTS and size * rows <= _TEMPERED_WORK:
+    if sampler == "auto" and size <= _TEMPERED_WEIGHTS and size * rows <= _TEMPERED_WORK:
         sampler = "tempering"
     if sampler in _SMALL_KERNELS:
         return (

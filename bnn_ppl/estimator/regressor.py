@@ -29,7 +29,7 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
     Parameters
     ----------
     hidden_layer_sizes, activation, prior_variance, fan_in, hierarchical, relevance
-        As for `BNNClassifier`.
+        As for `BNNClassifier`, but the activation "auto" is "tanh".
     likelihood : {"student_t", "normal", "poisson", "negative_binomial"}
         The noise. A real target is standardized first, and its tail is drawn in if it is skewed.
     heteroscedastic : bool or "auto"

@@ -60,8 +60,7 @@ def on_target(problem: Problem, function: Callable) -> Callable:
     def bound(arrays: list[Any], *values: Any) -> Any:
         return function(make_target(model, *arguments.join(arrays)), *values)
 
-    key = (function, model) if problem.is_declared else None
-    return partial(Compiled(bound, key), arguments.arrays)
+    return partial(Compiled(bound, problem.key and (function, problem.key)), arguments.arrays)
 
 
 def make_predictor(

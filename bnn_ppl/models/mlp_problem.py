@@ -1,6 +1,6 @@
 """An MLP bound to its data. Its sites are known, so it is never traced to find them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -35,6 +35,11 @@ class MLPProblem(Problem):
             rows = read_rows(self.model, *(values[rows.weights > 0] for values in self.args))
         blocks = count_blocks(len(rows.targets), sum(self.model.layers))
         return Arguments.split((pack(rows, blocks),), {})
+
+    @cached_property
+    def key(self) -> Hashable:
+        """The model's own arguments, unless an activation is a function that might change."""
+        return repr(self.model) if self.is_declared else None
 
     @property
     def predicts_from(self) -> list[str]:

@@ -19,8 +19,6 @@ from bnn_ppl.models.outcomes import centre_and_spread, probabilities
 from bnn_ppl.models.predictor import Draws, Predictor
 from bnn_ppl.models.traces import NUMPY_WORK, Sketch, run_once, seeded, sketch
 
-_TRIAL_ROWS = 3
-
 
 class ModelPredictor(Predictor):
     """Finds the observed site, and how far the rows may be split into batches.
@@ -161,7 +159,7 @@ class ModelPredictor(Predictor):
     def _rows_are_independent(self, draw: Draws) -> bool:
         """Check that a few rows alone are predicted as they are among all rows."""
         statistic = probabilities if self.outcome.num_classes else centre_and_spread
-        rows = np.linspace(self.num_rows - 1, 0, _TRIAL_ROWS).astype(int)
+        rows = np.linspace(self.num_rows - 1, 0, 3 if self.num_rows != 3 else 2).astype(int)
 
         def predict(inputs: Any, draw: Draws) -> Any:
             run = handlers.seed(handlers.substitute(self.distribution, draw), 0)
@@ -180,7 +178,8 @@ class ModelPredictor(Predictor):
         try:
             alone = evaluate(take_rows(self._inputs, rows))
             return all(
-                np.allclose(a, b[rows], rtol=1e-4, atol=1e-5 * np.abs(b).max(), equal_nan=True)
+                len(a) == len(rows)
+                and np.allclose(a, b[rows], rtol=1e-4, atol=1e-5 * np.abs(b).max(), equal_nan=True)
                 for a, b in zip(alone, together, strict=True)
             )
         except Exception:  # the model is written for this number of rows

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.infer import log_likelihood
 
-from bnn_ppl._compile import Compiled
+from bnn_ppl._compile import Compiled, Traced
 from bnn_ppl._tracing import refuse_mask
 from bnn_ppl.models.arguments import Arguments
 from bnn_ppl.models.frames import column_names, row_index
 from bnn_ppl.models.model_predictor import ModelPredictor
 from bnn_ppl.models.predictor import Predictor
 from bnn_ppl.models.saturation import Saturation
+from bnn_ppl.models.target import Target
 from bnn_ppl.models.traces import NUMPY_WORK, run_once, seeded, sketch
 
 MOST_PARAMETERS = 10**7
@@ -73,6 +74,22 @@ class Problem:
             # NumPyro lets a model do NumPy work on its data, so compile the data in.
             return Arguments.split(self.args, self.kwargs, trace_arrays=False)
         return arguments
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for problems whose targets are proved to be the same function; None if in doubt."""
+        model, arguments = self.model, self.arguments
+
+        def all_uses(arrays: list[Any], key: jax.Array) -> Any:
+            target = Target(model, *arguments.join(arrays))
+            start = target.draw(key)
+            point, pullback = jax.vjp(target.evaluate, start)
+            return point, pullback(point), target.constrain(target.unravel(start))
+
+        try:
+            return Traced(all_uses, arguments.arrays, jax.random.PRNGKey(0)).token()
+        except Exception:  # no model, no gradient or discrete sites: the kernel decides if it minds
+            return None
 
     @property
     def num_rows(self) -> int:

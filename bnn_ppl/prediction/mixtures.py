@@ -9,10 +9,11 @@ from scipy.optimize import elementwise
 
 from bnn_ppl.models.outcomes import law_arguments, simulate
 from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.prediction.student import student_cdf
 
 _SCOUTS = 16
 _SIMULATED = 8000
-_TOLERANCE = 1e-7
+_TOLERANCE = 1e-5
 
 
 def quantiles(predictor: Predictor, draws: Draws, levels: Sequence[float]) -> np.ndarray:
@@ -39,9 +40,10 @@ def _by_block(predictor: Predictor, draws: Draws, levels: Sequence[float]) -> It
 
 def _solve(law: Any, arguments: list[np.ndarray], level: float) -> np.ndarray:
     """Find where the mean of the components' distribution functions reaches `level`."""
+    cdf = student_cdf if law is stats.t else law.cdf
 
     def excess(point: np.ndarray, index: np.ndarray) -> np.ndarray:
-        return law.cdf(point, *(values[:, index] for values in arguments)).mean(axis=0) - level
+        return cdf(point, *(values[:, index] for values in arguments)).mean(axis=0) - level
 
     # A few components' own quantiles nearly always enclose the mixture's.
     stride = max(1, len(arguments[0]) // _SCOUTS)
@@ -52,7 +54,7 @@ def _solve(law: Any, arguments: list[np.ndarray], level: float) -> np.ndarray:
     found = elementwise.bracket_root(excess, low - margin, high + margin, args=(index,))
     low, high = found.bracket
     if not is_count:
-        tolerances = {"fatol": _TOLERANCE * min(level, 1 - level), "xrtol": _TOLERANCE}
+        tolerances = {"fatol": _TOLERANCE * min(level, 1 - level)}
         return elementwise.find_root(excess, (low, high), args=(index,), tolerances=tolerances).x
     low, high = np.floor(low) - 1, np.floor(high)
     while (open_ := np.flatnonzero(high - low > np.maximum(1, np.spacing(high)))).size:

@@ -74,7 +74,7 @@ def dataset(
                 "Rename the site."
             )
         shape = np.shape(value)[len(leading) :]
-        wanted = dims.get(name, [])
+        wanted = dims.get(name, [])[: len(shape)]  # a log-likelihood has no event axes
         axes = [f"{name}_dim_{k}" for k in range(len(shape))]
         for k in range(len(shape)) if len(wanted) == len(shape) else ():
             # xarray allows a name only one length, and not as both an axis and a variable.

@@ -59,7 +59,7 @@ class Identity:
             "max_samples": plan.budget if plan.is_open_ended else None,
             "chains per group": size,
             "model": model_spec(problem.model),
-            "model code": None if job.declared_key else self._program.digest,
+            "model code": None if job.is_declared else self._program.digest,
             "data": describe(problem.data(), describe_content),
             "kernel": job.kernel,
             "init_params": job.init_params,
@@ -123,7 +123,7 @@ class Identity:
 
     def density_has_changed(self, group: Group) -> bool:
         """Check the model against a stored state, which needs no hash and survives upgrades."""
-        if self._job.declared_key:
+        if self._job.is_declared:
             return False
         program: Program = program_for(self._job, len(group.chains), 0)
         return program.density_has_changed(self._job, group.state or [])

@@ -13,7 +13,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from bnn_ppl._compile import current_settings, default_device
 from bnn_ppl.kernels.registry import KERNELS
 from bnn_ppl.models.arguments import Arguments
-from bnn_ppl.models.dispatch import model_spec, name_of
+from bnn_ppl.models.dispatch import name_of
 from bnn_ppl.models.problem import Problem
 from bnn_ppl.results.specs import describe, kernel_model
 from bnn_ppl.sampling.plan import Plan, Schedule
@@ -31,7 +31,8 @@ class Job:
     extra_fields: tuple[str, ...]
     settings: tuple[Any, ...]  # JAX's, which neither a thread nor a worker inherits
     device: tuple[str, int] | None  # the platform and number that jax.default_device chose
-    declared_key: str | None  # equal for jobs that are known to run the same program
+    known_key: str | None  # equal for jobs that are known to run the same program
+    is_declared: bool  # whether it runs no code of the user's
     first_energy: Any = None  # as the calling process computed it, for a worker to compare
     # Executors such as Dask's replay the result, or the failure, of a call that they have seen.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -39,7 +40,7 @@ class Job:
     @property
     def program_key(self) -> str:
         """Equal for jobs that can share a program without tracing it again."""
-        return self.declared_key or self.token
+        return self.known_key or self.token
 
     def local_device(self, number: int) -> Any:
         """Give the device for a group of chains."""
@@ -62,7 +63,8 @@ def make_job(kernel: MCMCKernel, problem: Problem, plan: Plan) -> Job:
         plan.extra_fields,
         current_settings(),
         place,
-        _declared_key(kernel, problem, plan),
+        key := _known_key(kernel, problem, plan),
+        problem.is_declared and key is not None,
     )
 
 
@@ -72,8 +74,8 @@ def fresh_copy(kernel: MCMCKernel) -> MCMCKernel:
     return copy.deepcopy(kernel, {id(model): model})
 
 
-def _declared_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | None:
-    """Describe a job in full, if it runs no code but ours and NumPyro's."""
+def _known_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | None:
+    """Describe a job in full, if its model is known and its kernel is ours or NumPyro's."""
     foreign = []
 
     def opaque(value: Any) -> str:
@@ -82,10 +84,10 @@ def _declared_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | Non
             foreign.append(value)
         return name_of(value)
 
-    if not problem.is_declared or type(kernel) not in (*KERNELS, HMC, NUTS):
+    if type(kernel) not in (*KERNELS, HMC, NUTS) or problem.key is None:
         return None
     arguments = problem.arguments
     shapes = jax.tree.map(lambda a: f"{a.dtype}{a.shape}", (arguments.arrays, plan.init_params))
-    parts = [kernel, model_spec(problem.model), shapes, plan.extra_fields, plan.schedule.num_warmup]
+    parts = [kernel, problem.key, shapes, plan.extra_fields, plan.schedule.num_warmup]
     key = json.dumps(describe([*parts, str(current_settings())], opaque))
     return None if foreign else key

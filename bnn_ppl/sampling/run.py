@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -46,7 +46,7 @@ class Run:
         self._job = make_job(kernel, problem, plan)
         self._runner = Runner(self._job, plan)
         self._runner.reserve(plan.num_chains, plan.schedule.num_warmup + self._stage.length)
-        self._search: Any = cache(partial(find_modes, problem))
+        self._search: Any = None
         self._out_of_time: str | None = None
 
     def finish(self, wants_verdict: bool) -> tuple[Any, ConvergenceReport | None]:
@@ -170,13 +170,13 @@ class Run:
         pool = ThreadPoolExecutor(max(num_cores(), jax.local_device_count()))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         if self._plan.is_open_ended:
-            settings, search = current_settings(), self._search
+            settings = current_settings()
 
-            def search_now() -> Any:
+            def search() -> Any:
                 with with_settings(settings):
-                    return search()
+                    return find_modes(self._problem)
 
-            self._search = pool.submit(search_now).result
+            self._search = pool.submit(search).result  # on a core that compilation leaves idle
         return pool
 
     def _iterations(self) -> int:

@@ -102,7 +102,7 @@ class Runner:
         """Advance the first chains to iteration `stop`, or as far as they get by the deadline."""
         self.reserve(num_chains, stop)
         self._add_groups(num_chains)
-        if not (self._is_local or self._job.declared_key or self._job.first_energy is not None):
+        if not (self._is_local or self._job.is_declared or self._job.first_energy is not None):
             self._job = replace(self._job, first_energy=self._program.first_energy(self._job))
         seconds = _LOCAL_SECONDS if self._is_local else _REMOTE_SECONDS
         pending: dict[Future[Segment], Group] = {}
