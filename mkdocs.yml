@@ -22,13 +22,16 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - tutorial.md
   - Guide:
+      - estimator.md
+      - tables.md
       - models.md
+      - own-model.md
       - which-sampler.md
       - samplers.md
       - diagnostics.md
       - prediction.md
-      - estimator.md
       - comparing.md
       - saving.md
       - long-runs.md

@@ -1,32 +1,34 @@
-"""Larger problems: time, compile time and memory by rows and width; prediction; leaks."""
+"""The gradient's cost by rows and width; prediction of many rows; leaks."""
 
+import argparse
 import gc
 import resource
 import time
-import warnings
-from functools import partial
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 import psutil
-from common import CORES, print_machine, race, textbook_model
+from common import CORES, on_threads, print_machine, race, textbook_parts
 from convergence import in_new_process
-from numpyro.infer import HMC
+from jax import lax
 from records import print_header, print_row
 from sklearn.datasets import load_digits
 
 import bnn_ppl as bnn
+from bnn_ppl.models.dispatch import make_problem, make_target
 
-LEAPFROGS = 8
 CASES = [
     ((6, 2, 2, 3), 596),
-    ((6, 2, 2, 3), 5960),
     ((6, 2, 2, 3), 59_600),
-    ((6, 8, 8, 3), 596),
-    ((6, 32, 32, 3), 596),
-    ((6, 128, 128, 3), 596),
     ((64, 32, 10), 1797),
-    ((20, 16, 16, 3), 50_000),
+    ((30, 16, 16, 3), 5000),
+    ((30, 16, 16, 3), 50_000),
+    ((30, 16, 16, 3), 500_000),
+    ((100, 64, 50, 3), 2000),
 ]
 
 
@@ -42,30 +44,56 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
+def repeated(step: Callable, start: Any, data: Any, count: int) -> Callable[[], Any]:
+    """Give a function that applies `step` many times on every core, as chains do."""
+    run = jax.jit(lambda z, data: lax.fori_loop(0, count, lambda _, z: step(z, data), z))
+    data = jax.device_put(data)
+    return lambda: on_threads(lambda _: run(start, data), range(CORES))
+
+
 def gradient_cost(layers: tuple[int, ...], rows: int) -> list[str]:
-    """Run the same HMC and the same driver on our model and on the textbook one."""
-    import arviz  # noqa: F401  (its import is not compile time)
-
+    """Time our gradient, ours with the cheapest activation, and the textbook model's."""
     x, y = problem(layers, rows)
-    work = rows * bnn.MLP(layers).num_params
-    length = max(10, int(3e9 / (rows * 700 + work) / LEAPFROGS))
-    fixed = {"adapt_step_size": False, "adapt_mass_matrix": False, "trajectory_length": None}
-    options = {"num_warmup": 0, "num_samples": length, "num_chains": CORES, "progress_bar": False}
-
-    def run(model: object) -> None:
-        bnn.sample(HMC(model, step_size=1e-3, num_steps=LEAPFROGS, **fixed), x, y, **options)
-
-    began = time.perf_counter()
-    run(bnn.MLP(layers))
-    first, memory = time.perf_counter() - began, peak_megabytes()
-    times = race(
-        {"ours": partial(run, bnn.MLP(layers)), "peer": partial(run, textbook_model(layers))}
+    size = bnn.MLP(layers).num_params
+    count, start = (
+        max(3, int(4e9 / (rows * (size + 200)))),
+        np.linspace(-0.3, 0.3, size, dtype="f4"),
     )
-    step, peer = (1e6 * times[name][1] / (length * LEAPFROGS) for name in times)
+
+    def ours(model: bnn.MLP) -> Callable[[], Any]:
+        arguments = make_problem(model, (x, y), {}).arguments
+
+        def density(z: jax.Array, arrays: Any) -> jax.Array:
+            return make_target(model, *arguments.join(arrays)).evaluate(z).log_density()
+
+        return repeated(
+            lambda z, a: z + 1e-9 * jax.grad(density)(z, a), start, arguments.arrays, count
+        )
+
+    def textbook(z: jax.Array, data: Any) -> jax.Array:
+        return sum(part(z) for part in textbook_parts(layers, *data))
+
+    peer = repeated(lambda z, data: z + 1e-9 * jax.grad(textbook)(z, data), start, (x, y), count)
+    times = race(
+        {"ours": ours(bnn.MLP(layers)), "smelu": ours(bnn.MLP(layers, "smelu")), "peer": peer}, 5
+    )
+    sigmoid, smelu, peer = (1e9 * best / (count * rows) for _, best in times.values())
+    # Each layer has three matrix products, but the first needs no gradient of its inputs.
+    flops = 6 * sum(a * b for a, b in pairwise(layers)) - 2 * layers[0] * layers[1]
     return [
-        *(f"{step:,.0f}", f"{1e3 * step / work:.2f}", f"{peer / step:.1f}"),
-        *(f"{first - times['ours'][1]:.1f}", f"{memory:,.0f}"),
+        f"{sigmoid:.0f}",
+        f"{peer / sigmoid:.1f}",
+        f"{smelu:.0f}",
+        f"{peer / smelu:.1f}",
+        f"{flops / smelu:.0f}",
     ]
+
+
+def product_rate() -> str:
+    """Time a product of large square matrices, the most that XLA gets from a core."""
+    square, count = np.eye(512, dtype="f4"), 100
+    best = race({"product": repeated(lambda a, b: a @ b, square, square, count)})["product"][1]
+    return f"A large matrix product: {2 * 512**3 * count / best / 1e9:.0f} GFLOP/s a core"
 
 
 def prediction() -> str:
@@ -94,33 +122,19 @@ def leaks() -> str:
     return f"After 100 fits: {footprints[0]}; after 1,000 more: {footprints[1]}"
 
 
-def default_sampler(layers: tuple[int, ...], rows: int) -> list[str]:
-    """Fit labels from a random network, so that there is something to learn."""
-    warnings.simplefilter("ignore", bnn.ConvergenceWarning)
-    model, (x, y) = bnn.MLP(layers), problem(layers, rows)
-    teacher = bnn.MLP([layers[0], 2, layers[-1]], "tanh", 3.0)
-    probs = bnn.predict_proba(teacher, teacher.sample_prior(1, seed=1), x)
-    y = (np.random.default_rng(1).random((rows, 1)) > probs.cumsum(axis=1)[:, :-1]).sum(axis=1)
-    began = time.perf_counter()
-    idata = bnn.sample(model, x, y, max_samples=1000, progress_bar=False)
-    seconds, report = time.perf_counter() - began, bnn.convergence_report(idata)
-    rhat = max(mixing.rhat for mixing in report.decisive.values())
-    figures = [f"{seconds:.0f}", f"{rhat:.3f}", f"{report.barrier:.1f}", sum(report.round_trips)]
-    return [*figures, "yes" if report.converged else "no"]
-
-
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gradients-only", action="store_true")
+    args = parser.parse_args()
     print_machine()
     print_header(
-        *("Layers", "Rows", "µs per gradient", "ns per row x weight"),
-        *("Ratio to textbook", "Compile s", "Peak MB"),
+        "Layers", "Rows", "ns per row", "Ratio to textbook", "With smelu", "Ratio", "GFLOP/s"
     )
     for layers, rows in CASES:
-        print_row(list(layers), f"{rows:,}", *in_new_process(gradient_cost, layers, rows))
-    print(f"\n{in_new_process(prediction)}\n{in_new_process(leaks)}")
-    print_header("Layers", "Rows", "Seconds", "R-hat", "Barrier", "Round trips", "Converged")
-    for layers, rows in [CASES[0], CASES[1], CASES[3], CASES[4]]:
-        print_row(list(layers), f"{rows:,}", *in_new_process(default_sampler, layers, rows))
+        print_row(list(layers), f"{rows:,}", *gradient_cost(layers, rows))
+    print(f"\n{product_rate()}")
+    if not args.gradients_only:
+        print(in_new_process(prediction), in_new_process(leaks), sep="\n")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def compile_or_load(
 def _folder() -> Path | None:
     """Find the cache, unless it is off or another user could write to it."""
     chosen = os.environ.get("BNN_PPL_CACHE", "")
-    if chosen.lower() in ("off", "0", "false") or jax.config.jax_compilation_cache_dir:
+    if chosen.lower() in ("off", "0", "false") or jax.config.values["jax_compilation_cache_dir"]:
         return None
     try:
         base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")

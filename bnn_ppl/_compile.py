@@ -71,7 +71,7 @@ def with_settings(settings: tuple[Any, ...]) -> Iterator[None]:
 
 def default_device() -> Any:
     """Give the device that ``jax.default_device`` chose, or None."""
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     return jax.local_devices(backend=device)[0] if isinstance(device, str) else device
 
 

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="bnn-ppl", description="Bayesian neural network classifiers by MCMC."
+        prog="bnn-ppl", description="Bayesian neural networks by MCMC."
     )
     parser.add_argument("--version", action="version", version=f"bnn-ppl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

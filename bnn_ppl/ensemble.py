@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -80,7 +81,8 @@ def sgd_ensemble(
     RuntimeError
         If `max_attempts` networks yield too few members. Its ``members`` holds those found.
     """
-    plain = MLP(**vars(require_mlp(model)))  # a subclass is trained as the network that it extends
+    # A subclass is trained as the network that it extends.
+    plain = MLP(**{field.name: getattr(require_mlp(model), field.name) for field in fields(MLP)})
     problem = make_problem(plain, (x, y, sample_weight), {})
     x, y, weights = (*problem.args, np.ones(len(problem.args[0]), problem.args[0].dtype))[:3]
     wanted, epochs = (

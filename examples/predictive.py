@@ -12,7 +12,7 @@ prior = Predictive(model, num_samples=1000)(key, rows)
 print("Prior probabilities:", prior["probs"].mean(axis=0).round(2), sep="\n")
 
 idata = bnn.sample(model, data.x_train, data.y_train)
-draws = {site: values.values for site, values in idata.posterior.data_vars.items()}
+draws = bnn.get_samples(idata, group_by_chain=True)
 posterior = Predictive(model, draws, batch_ndims=2)(key, rows)
 print("Simulated labels, by chain, draw and row:", posterior["y"].shape)
 print("Posterior probabilities:", posterior["probs"].mean(axis=(0, 1)).round(2), sep="\n")

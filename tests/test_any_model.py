@@ -186,3 +186,22 @@ def test_a_subclass_is_predicted_as_it_is_written():
         bnn.predict_proba(bnn.MLP([2, 3, 3]), draws, -X),
         atol=1e-6,
     )
+
+
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda mean: dist.MultivariateNormal(mean, jnp.eye(2)),
+        lambda mean: dist.Pareto(1e-3, 0.5 * jax.nn.sigmoid(mean)),  # it has no mean
+    ],
+    ids=["joint", "pareto"],
+)
+def test_any_likelihood_gets_a_verdict(observe):
+    def model(x, readings=None):
+        mean = x * numpyro.sample("w", dist.Normal())
+        numpyro.sample("y", observe(mean), obs=None if readings is None else jnp.exp(readings))
+
+    idata = quiet_sample(bnn.RandomWalkMetropolis(model, 0.3), X, X, num_samples=50, num_chains=2)
+    report = bnn.convergence_report(idata)
+    assert "predictions" in report.decisive or "could not be checked" in report.notes[0]
+    assert bnn.sample_predictive(model, idata).posterior_predictive["y"].shape == (2, 50, 40, 2)

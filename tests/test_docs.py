@@ -9,6 +9,8 @@ from matplotlib import pyplot
 
 import bnn_ppl as bnn
 
+pytestmark = pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

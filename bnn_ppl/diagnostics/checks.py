@@ -119,7 +119,20 @@ def check_fit(
     """Make every check, while the model and its data are at hand."""
     can_predict = set(problem.predicts_from) <= set(site_values(idata))
     predictors = problem.predictors if can_predict else []
-    return check_beyond_chains(check_chains(idata, predictors, predictors), idata, problem, search)
+    if problem.is_declared:
+        return check_beyond_chains(
+            check_chains(idata, predictors, predictors), idata, problem, search
+        )
+    # The user's own code can fail in any way when it is run anew, but the draws are still good.
+    try:
+        report = check_chains(idata, predictors, predictors)
+    except Exception as error:
+        note = f"The predictions could not be checked: {error}"
+        report = replace(check_chains(idata, [], []), notes=(note,))
+    try:
+        return check_beyond_chains(report, idata, problem, search)
+    except Exception as error:
+        return replace(report, notes=(*report.notes, f"The search for modes failed: {error}"))
 
 
 def remember(idata: Any, report: ConvergenceReport) -> Any:

@@ -140,7 +140,9 @@ class ConvergenceReport:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "ConvergenceReport":
         """Rebuild a report from `to_json`."""
-        restored = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        restored: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in values.items()
+        }
         for name in ("decisive", "informative"):
             restored[name] = {kind: Mixing(*pair) for kind, pair in values[name].items()}
         restored["obstacles"] = tuple(map(tuple, values["obstacles"]))

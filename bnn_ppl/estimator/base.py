@@ -49,6 +49,8 @@ class _Prepared:
 class BNNEstimator(BaseEstimator, ABC):
     """An `MLP` and `sample` behind scikit-learn's interface."""
 
+    _effects: np.ndarray | None  # kept by a compact copy, which has no rows to compute them from
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Encode the table and sample the posterior. A failed fit leaves an earlier one intact.
 
@@ -103,8 +105,8 @@ class BNNEstimator(BaseEstimator, ABC):
         idata, report = Run(kernel, problem, plan).finish(wants_verdict=True)
         names = {"row": index, "output": fitted._output_names()}
         fitted._adopt(labelled(idata, original, encoding, names), model, encoding, novelty)
-        vars(self).clear()
-        vars(self).update(vars(fitted))
+        self.__dict__.clear()
+        self.__dict__.update(vars(fitted))
         warn_of_verdict(idata, report, plan)
         return self
 
@@ -289,13 +291,13 @@ class BNNEstimator(BaseEstimator, ABC):
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments as they are, which is what scikit-learn expects."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _adopt(
         self, idata: Any, model: Any, encoding: Any, novelty: Any, is_named: bool | None = None
     ) -> None:
         for stale in ("feature_names_in_", "compaction_error_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self.idata_, self.model_, self.n_features_in_ = idata, model, encoding.num_columns
         self._encoding, self._novelty, self._effects = encoding, novelty, None
         self._prepared = _Prepared()

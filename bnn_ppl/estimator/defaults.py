@@ -13,6 +13,7 @@ from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.models.problem import Problem
+from bnn_ppl.sampling.checkpoint import stored_kernel
 
 # The samplers that suit only small networks keep a small one.
 _SMALL_KERNELS: dict[str, Any] = {
@@ -91,6 +92,8 @@ def make_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pace,
     if params["max_seconds"] is None:
         gradients = min(gradients, _MOST_GRADIENTS)
     steps = int(np.clip(gradients / _FIRST_STAGE / 1.3, *_STEPS)) // 8 * 8
+    if params["checkpoint"] is not None:  # a run may be continued with more time than it began with
+        steps = stored_kernel(params["checkpoint"]).get("max_num_steps", steps)
     # A length or a verdict that the user chose is not cut short by a budget that they did not.
     is_free = params["max_samples"] is None and (until != "converged" or params["max_seconds"])
     pace = SequentialHMC.pace._replace(max_gradients=gradients if is_free else np.inf)

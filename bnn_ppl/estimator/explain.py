@@ -32,7 +32,8 @@ def column_effects(predict: Predict, features: np.ndarray, weights: Any, encodin
     """Give each column's total effect (Jansen 1999) under each draw, shaped (column, draw)."""
     rng = np.random.default_rng(0)
     chances = None if weights is None else weights / weights.sum(dtype=float)
-    rows, others = features[rng.choice(len(features), (2, _RELEVANCE_ROWS), p=chances)]
+    picks = rng.choice(len(features), (2, _RELEVANCE_ROWS), p=chances)
+    rows, others = features[picks[0]], features[picks[1]]
     before, groups = predict(rows), np.array(encoding.groups)
     effects = np.zeros((encoding.num_columns, len(before)))
     for column in np.unique(groups):

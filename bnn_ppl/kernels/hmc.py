@@ -63,8 +63,8 @@ class SequentialHMC(Kernel):
     A trajectory proposes several points on its way, tests them all against one uniform number,
     and ends at the n-th that passes. That is exact, and wastes fewer long trajectories than a
     single test at the end. Its step is random, and shorter where the gradient is steeper than
-    usual; the test allows for that. An `MLP` then moves its learned scales with the weights held fixed.
-    Warm-up tunes the step, a diagonal mass matrix and the length; all are then frozen.
+    usual; the test allows for that. An `MLP` then moves its learned scales with the weights held
+    fixed. Warm-up tunes the step, a diagonal mass matrix and the length; all are then frozen.
 
     Parameters
     ----------

@@ -69,7 +69,7 @@ class MLPProblem(Problem):
         x, y = self.args[:2]
         if len(self.args) > 2:
             x, y = x[self.args[2] > 0], y[self.args[2] > 0]
-        found = []
+        found: list[Saturation] = []
         if len(self.model.layers) > 2:
             sizes = np.full(x.shape[1], Prior(self.model).raw["W1"].scale)
             if draws is not None and "W1" in draws:

@@ -94,9 +94,9 @@ class Predictor(ABC):
         step = max(step, _ROW_BATCHES[0])
         for first in range(0, len(rows), step):
             chosen = rows[first : first + step]
-            given, kept = chosen, slice(len(chosen))
+            given, kept = chosen, np.arange(len(chosen))
             if not self._is_rowwise:
-                given, kept = np.arange(self.num_rows), chosen  # type: ignore[assignment]
+                given, kept = np.arange(self.num_rows), chosen
             elif self._is_traceable:
                 given = np.resize(chosen, step)
             block = self._evaluate(statistic, draws, given, kept, y, (seed, first))
@@ -125,7 +125,9 @@ class Predictor(ABC):
         for first in range(0, total, size):
             batch = {name: _padded(v[first : first + size], size) for name, v in draws.items()}
             values = jax.device_get(program(batch, y, np.array([*seed, first], np.uint32)))
-            values = jax.tree.map(lambda v, first=first: v[: total - first, kept], values)
+            values = jax.tree.map(
+                lambda v, first=first: v[: total - first].take(kept, axis=1), values
+            )
             if block is None:
                 block = jax.tree.map(lambda v: np.empty((total, *v.shape[1:]), v.dtype), values)
             for whole, part in zip(jax.tree.leaves(block), jax.tree.leaves(values), strict=True):

@@ -86,7 +86,7 @@ class Prior:
 
     def derived(self, latents: Mapping[str, Any]) -> dict[str, Any]:
         """Compute the weights that a scale multiplies; the others are latent sites themselves."""
-        weights = {}
+        weights: dict[str, Any] = {}
         for name, site in self.raw.items():
             for scale in self.scales_of(name):
                 weight = weights.get(name, latents[site.name])

@@ -19,7 +19,7 @@ from bnn_ppl.models.model_predictor import ModelPredictor
 from bnn_ppl.models.predictor import Predictor
 from bnn_ppl.models.saturation import Saturation
 from bnn_ppl.models.target import Target
-from bnn_ppl.models.traces import NUMPY_WORK, run_once, seeded, sketch
+from bnn_ppl.models.traces import run_once, seeded, sketch
 
 MOST_PARAMETERS = 10**7
 
@@ -55,6 +55,7 @@ class Problem:
         self.dim = 0
         self._x_name: str | None = None
         self._others: dict[str, Any] = {}
+        self._targets: list[str] = []  # arguments that the model transforms, and then observes
         if model is not None:
             self._inspect()
 
@@ -70,7 +71,7 @@ class Problem:
         try:
             if self.model is not None:
                 jax.eval_shape(trace, arguments.arrays)
-        except NUMPY_WORK:
+        except Exception:
             # NumPyro lets a model do NumPy work on its data, so compile the data in.
             return Arguments.split(self.args, self.kwargs, trace_arrays=False)
         return arguments
@@ -110,7 +111,8 @@ class Problem:
         plain = bool | int | float | str
         settings = {k: v for k, v in self._others.items() if isinstance(v, plain)}
         memo = {"latents": self.latents, "x": self._x_name, "model_kwargs": settings}
-        return {key: value for key, value in (memo | {"columns": self.columns}).items() if value}
+        memo |= {"columns": self.columns, "targets": self._targets}
+        return {key: value for key, value in memo.items() if value}
 
     def pointwise(self) -> Callable[[Any], dict[str, Any]]:
         """Give a function from a batch of draws to each observation's log-likelihood."""
@@ -163,14 +165,16 @@ class Problem:
                 self._x_name = name
             elif not is_target:
                 self._others[name] = value
+            elif name in self.constant:
+                self._targets.append(name)
         if self._x_name is not None:
             self._label_rows(given[self._x_name])
 
     def _read_sites(self, call: Callable[[], Any]) -> None:
         try:
             sizes = [math.prod(s.shape) for s in sketch(call).values() if not s.is_observed]
-        except NUMPY_WORK:
-            sizes = []  # the sampler will give the better error
+        except Exception:
+            sizes = []  # running it, or the sampler, will give the better error
         self.dim = require_size(sum(sizes))
         trace = run_once(call)
         self._observations = []

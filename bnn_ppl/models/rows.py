@@ -39,7 +39,7 @@ def count_blocks(num_rows: int, num_units: int) -> int:
 def pack(rows: Rows, blocks: int) -> Rows:
     """Pad `rows` with weightless copies of the last one, and split them into equal blocks."""
     count = rows.columns.shape[1]
-    index = np.arange(count + -count % (_ROW_MULTIPLE * blocks))
+    index: np.ndarray = np.arange(count + -count % (_ROW_MULTIPLE * blocks))
     index = index.reshape(blocks, -1) if blocks > 1 else index
     source, is_real = np.minimum(index, count - 1), index < count
     columns = rows.columns.T[source].swapaxes(-1, -2)

@@ -56,5 +56,5 @@ def sketch(call: Callable[[], Any]) -> dict[str, Sketch]:
 
 
 def _start(site: dict[str, Any]) -> Any:
-    continuous = site["type"] == "sample" and not site["fn"].support.is_discrete
-    return init_to_sample(site) if continuous and site["value"] is None else None
+    is_latent = site["type"] == "sample" and site["value"] is None
+    return init_to_sample(site) if is_latent and not site["fn"].support.is_discrete else None

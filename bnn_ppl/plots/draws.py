@@ -126,7 +126,7 @@ def histograms(
             "alpha": 0.6,
             "label": literal(name, math=True),
         }
-        artists.append(ax.hist(values, edges.tolist(), density=True, **style)[2][0])  # type: ignore[index]
+        artists.append(ax.hist(values, edges.tolist(), density=True, **style)[2][0])
     if prior_variance is not None:
         scale = number_between("prior_variance", prior_variance) ** 0.5
         artists += ax.plot(edges, stats.norm.pdf(edges, scale=scale), color="black", label="prior")

@@ -56,7 +56,9 @@ def stored_data(idata: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     constant, observed = (
         site_values(groups.get(k, {})) for k in ("constant_data", "observed_data")
     )
-    name = read_metadata(idata).get("x", "x")
+    metadata = read_metadata(idata)
+    name = metadata.get("x", "x")
+    constant = {k: v for k, v in constant.items() if k not in metadata.get("targets", ())}
     parts = {k: constant.pop(k) for k in list(constant) if k.startswith(f"{name}.")}
     x = constant.pop(name, {k.removeprefix(f"{name}."): v for k, v in parts.items()} or None)
     return x, constant, observed

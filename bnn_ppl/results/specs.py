@@ -61,6 +61,7 @@ def describe(value: Any, opaque: Callable[[Any], str] = name_of) -> Any:
 
 def describe_content(value: Any) -> Any:
     """Stand in for a table or a dataclass by what it holds, and for anything else by its name."""
+    content: dict[str, Any]
     if names := column_names(value):
         labels = getattr(value, "column_names", value.columns)
         content = {name: np.asarray(value[k]) for name, k in zip(names, labels, strict=True)}

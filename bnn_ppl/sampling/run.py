@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +41,8 @@ class Run:
     """A kernel, a problem and a plan. The constructor traces, and starts to compile."""
 
     def __init__(self, kernel: MCMCKernel, problem: Problem, plan: Plan) -> None:
+        if kernel.is_ensemble_kernel:  # its chains move together, so none can join later
+            plan = replace(plan, may_add_chains=False)
         self._problem, self._plan, self._stage = problem, plan, first_stage(plan)
         if plan.log_likelihood:
             self._require_room_for_log_likelihood(self._stage)
@@ -94,8 +97,8 @@ class Run:
                 return report
             if plan.deadline:  # leave time for the last check
                 deadline = plan.deadline - min(time.monotonic() - began, 5.0)
-            growth = outlook.stage.length * outlook.stage.num_chains
-            growth /= self._stage.length * self._stage.num_chains
+            work = [stage.length * stage.num_chains for stage in (self._stage, outlook.stage)]
+            growth = work[1] / work[0]
             part = (growth - 1) / max(outlook.need - 1, growth - 1)
             progress.begin_stage(min(max(part, 0.1), 0.7), outlook.status)
             self._stage = outlook.stage
@@ -122,7 +125,7 @@ class Run:
         plan, (chains, length, burn_in) = self._plan, self._stage
         schedule = plan.schedule
         first, stop = (schedule.kept_before(schedule.num_warmup + n) for n in (burn_in, length))
-        settings = {
+        settings: dict[str, Any] = {
             "num_warmup": schedule.num_warmup + burn_in,
             "num_chains": chains,
             "thinning": schedule.thinning,

@@ -1,4 +1,4 @@
-"""From a raw table to a saved classifier, with its scores, calibration and uncertainty."""
+"""A classifier's scores, calibration and uncertainty over the plane of two columns."""
 
 from importlib.resources import files
 
