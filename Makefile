@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-docs lint docs bench-setup
+.PHONY: demo test test-slow test-docs lint docs bench-setup
 
 demo: $(VENV)/.has-demo
 	$(BIN)/bnn-ppl demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/test_docs.py
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/test_docs.py -m 'not slow' $(TESTS)
+
+test-slow: $(VENV)/.has-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 test-docs: $(VENV)/.has-dev
 	$(BIN)/pytest --numprocesses 2 tests/test_docs.py

@@ -40,7 +40,7 @@ def default_fit(
     model: bnn.MLP, x: Any, y: Any, x_test: Any, truth: Any, until: str
 ) -> dict[str, Any]:
     began = time.perf_counter()
-    idata = bnn.sample(model, x, y, until=until, max_seconds=290, progress_bar=False)
+    idata = bnn.sample(model, x, y, until=until, max_seconds=280, progress_bar=False)
     seconds, report = time.perf_counter() - began, judge(idata)
     return {
         "seconds": seconds,

@@ -162,7 +162,6 @@ PEERS: dict[str, Callable] = {
 def ours(
     x: Any, y: Any, x_test: Any, y_test: Any, is_class: bool, **options: Any
 ) -> dict[str, Any]:
-    os.environ["BNN_PPL_CACHE"] = "off"  # every fit pays for its compilation
     import bnn_ppl as bnn
 
     estimator = (bnn.BNNClassifier if is_class else bnn.BNNRegressor)(random_state=0, **options)
@@ -199,6 +198,7 @@ def measure(method: str, name: str, seed: int) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     x, x_test, y, y_test = split(name, seed)
     if method == "ours":
+        os.environ["BNN_PPL_CACHE"] = "off"  # every fit pays for its compilation
         return ours(x, y, x_test, y_test, name in CLASSES)
     centre, unit = (0, 1) if name in CLASSES else (y.mean(), y.std())
     began = time.perf_counter()

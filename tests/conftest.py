@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 
@@ -8,11 +9,13 @@ from hypothesis import settings
 
 import bnn_ppl as bnn
 from bnn_ppl._compile import Traced
+from bnn_ppl.diagnostics import optima
 
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # tracing makes many objects, so collect them less often
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +35,12 @@ def quick_compiles(monkeypatch):
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def no_search(monkeypatch):
+    """Skip the search for missed modes, for tests that do not read the verdict."""
+    monkeypatch.setattr(optima, "MOST_DIM", 0)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from scipy import special, stats
 
 import bnn_ppl as bnn
 
-pytestmark = pytest.mark.usefixtures("quick_compiles", "rank_promotion")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "rank_promotion", "no_search")
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2)).astype(np.float32)
@@ -63,6 +63,7 @@ def fitted():
         return fit(by_hand, y=pd.Series(Y, [f"case {k}" for k in range(40)]), log_likelihood=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [in_nnx, in_linen, in_equinox])
 def test_every_library_predicts_alike(model, fitted, tmp_path):
     bnn.save(fit(model, seed=1), tmp_path / "fit.nc")

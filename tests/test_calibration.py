@@ -63,6 +63,7 @@ def rank_p_value(name, simulations, draws=7, thinning=8):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_true_values_rank_uniformly(name):
     right, wrong = rank_p_value(name, simulations=200)

@@ -14,6 +14,7 @@ def table(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_an_interrupted_reproduction_continues(tmp_path, monkeypatch, capsys):
     started, table_row = [], experiments.table_row
 

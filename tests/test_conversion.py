@@ -22,7 +22,7 @@ from scipy import stats
 import bnn_ppl as bnn
 from bnn_ppl.sampling import run, runner
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 Y = np.array([1.0, 2.0, 4.0], np.float32)
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import sklearn
 from matplotlib.figure import Figure
+from scipy import special
 from sklearn.datasets import load_wine
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
@@ -20,7 +21,10 @@ from bnn_ppl.diagnostics import advice
 from bnn_ppl.estimator.defaults import make_network
 from bnn_ppl.results.groups import to_groups
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning"),
+    pytest.mark.usefixtures("no_search"),
+]
 
 
 def small(**options):
@@ -61,12 +65,26 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
-def test_the_defaults_on_wine():
+@pytest.mark.slow
+def test_tempering_keeps_its_small_network_and_converges_on_wine():
     x, y = load_wine(return_X_y=True, as_frame=True)
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.33, random_state=0, stratify=y)
-    classifier = bnn.BNNClassifier(random_state=0).fit(x, y)
+    classifier = bnn.BNNClassifier(sampler="tempering", random_state=0).fit(x, y)
     assert log_loss(y_test, classifier.predict_proba(x_test)) <= 0.075
-    assert classifier.convergence_report().stable
+    assert classifier.convergence_report().converged and classifier.model_.layers[1:] == (8, 3)
+
+
+@pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
+def test_the_defaults_come_near_the_true_probabilities():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(800, 4))).assign(soil=rng.choice(["clay", "sand"], 800))
+    is_missing = rng.random(800) < 0.2
+    truth = special.expit(np.where(x["soil"] == "clay", 2, -2) * x[0] + 2 * is_missing)
+    x[1], y = x[1].mask(is_missing), rng.random(800) < truth
+    classifier = bnn.BNNClassifier(random_state=0).fit(x[:500], y[:500])
+    # A constant prediction is 0.26 away on average.
+    assert abs(classifier.predict_proba(x[500:])[:, 1] - truth[500:]).mean() < 0.07
+    assert set(classifier.feature_relevance().index[:3]) == {"0", "1", "soil"}
 
 
 def test_a_mixed_table(fitted):

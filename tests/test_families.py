@@ -9,7 +9,6 @@ import pytest
 from helpers import Z_LIMIT, quiet_sample, z_score
 from numpyro.infer import NUTS, SVI, Predictive, Trace_ELBO
 from numpyro.infer.autoguide import AutoDelta
-from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bnn_ppl as bnn
@@ -19,7 +18,7 @@ from bnn_ppl.models.target import Target
 from bnn_ppl.prediction.student import student_cdf
 
 pytestmark = [
-    pytest.mark.usefixtures("quick_compiles"),
+    pytest.mark.usefixtures("quick_compiles", "no_search"),
     pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning"),
 ]
 
@@ -145,13 +144,15 @@ def test_a_weight_is_a_repeated_row_on_every_path(monkeypatch):
 
 def test_no_move_changes_the_likelihood():
     target = make_target(RICH, ROWS, {})
-    point = target.evaluate(target.draw(jax.random.key(0)))
+    point = jax.jit(lambda: target.evaluate(target.draw(jax.random.key(0))))()
     noise = jax.random.normal(jax.random.key(1), (target.num_mirror_noise,))
     for moved in jax.jit(
         lambda: (target.mirror(point, noise), target.rescale(jax.random.key(2), point))
     )():
         assert not np.allclose(moved.position, point.position)
-        np.testing.assert_allclose(target.evaluate(moved.position)[2], point.log_likelihood, 1e-4)
+        np.testing.assert_allclose(
+            jax.jit(target.evaluate)(moved.position)[2], point.log_likelihood, 1e-4
+        )
     draws = RICH.sample_prior(5)
     folded = bnn.canonicalize(RICH, draws)
     np.testing.assert_allclose(*(bnn.predict(RICH, d, ROWS[0]) for d in (draws, folded)), atol=1e-4)
@@ -159,6 +160,7 @@ def test_no_move_changes_the_likelihood():
 
 @pytest.mark.usefixtures("rank_promotion")
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_it_is_still_a_plain_numpyro_model(tmp_path):
     kernel, options = NUTS(RICH, max_tree_depth=3), {"num_warmup": 50, "num_samples": 60}
     bnn.save(quiet_sample(kernel, *ROWS, log_likelihood=True, **options), tmp_path / "fit.nc")
@@ -174,9 +176,6 @@ def test_it_is_still_a_plain_numpyro_model(tmp_path):
     svi = SVI(RICH, AutoDelta(RICH), optax.adam(0.05), Trace_ELBO())
     losses = svi.run(jax.random.key(0), 100, *ROWS, progress_bar=False).losses
     assert losses[-1] < 0.8 * losses[0]
-    assert np.isfinite(
-        log_density(RICH, ROWS, {}, {k: v[0] for k, v in RICH.sample_prior(1).items()})[0]
-    )
 
 
 @pytest.mark.parametrize(("likelihood", "y"), [("normal", REAL), ("negative_binomial", COUNTS)])

@@ -31,7 +31,7 @@ from bnn_ppl.kernels.population import members
 from bnn_ppl.models.target import Target
 from bnn_ppl.sampling import program
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 LADDER = [0.0, 0.05, 0.3, 1.0]
 KERNELS = {

@@ -16,7 +16,7 @@ from bnn_ppl.models.dispatch import make_problem, make_target
 from bnn_ppl.results.metadata import read_metadata
 from bnn_ppl.sampling.choice import default_kernel
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 
 def rescaled_prior_p_value():

@@ -18,7 +18,7 @@ import bnn_ppl as bnn
 from bnn_ppl.sampling import segment
 from bnn_ppl.sampling.checkpoint import Checkpoint
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 KERNELS = {
     "metropolis": lambda: bnn.RandomWalkMetropolis(conjugate),
@@ -65,6 +65,7 @@ def wait_for_size(path, size, process):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_killed_run_continues_exactly(name, tmp_path, monkeypatch):
     path = tmp_path / "run.ckpt"
@@ -79,6 +80,7 @@ def test_a_killed_run_continues_exactly(name, tmp_path, monkeypatch):
     assert 0 < sum(part.draws[0].shape[1] for part in stored) < 2 * (500 // 3 + 700 // 3)
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_a_full_disk_lose_nothing(tmp_path):
     path = tmp_path / "run.ckpt"
     code = """
@@ -160,6 +162,7 @@ def test_version_1_checkpoints_continue(name, tmp_path):
     np.testing.assert_array_equal(draws[:, :10], stored)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_draws_though_a_worker_dies(tmp_path):
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -181,6 +184,7 @@ def test_dask_gives_the_same_draws_though_a_worker_dies(tmp_path):
     assert_same(remote, run("metropolis"))
 
 
+@pytest.mark.slow
 def test_a_process_pool_runs_numpyros_kernel():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_same(run("nuts", executor=pool), run("nuts"))

@@ -13,7 +13,7 @@ from numpyro.infer import MCMC
 
 import bnn_ppl as bnn
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 KERNELS = {
     "metropolis": lambda model: bnn.RandomWalkMetropolis(model),
@@ -73,8 +73,10 @@ import jax, numpy as np
 from numpyro.infer import MCMC
 from helpers import *
 from test_numpyro_mcmc import KERNELS
+from bnn_ppl.diagnostics import optima
 from bnn_ppl.sampling import program
 
+optima.MOST_DIM = 0
 for make in KERNELS.values():
     mcmc = MCMC(make(conjugate), num_warmup=300, num_samples=4000, num_chains=2, progress_bar=False)
     mcmc.run(jax.random.key(0), *CONJUGATE_ARGS)
@@ -98,6 +100,7 @@ for method in ("parallel", "vectorized"):
 """
 
 
+@pytest.mark.slow
 def test_chains_spread_over_devices():
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     assert output_of(python("-c", ON_TWO_DEVICES, env=flags)).split() == ["2", "2"]

@@ -8,7 +8,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bnn_ppl as bnn
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning"),
+    pytest.mark.usefixtures("no_search"),
+]
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"dose": RNG.uniform(-2, 2, 300)})
@@ -29,6 +32,7 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
+@pytest.mark.slow
 def test_the_defaults_find_what_matters_and_cover_varying_noise():
     def draw(rows):
         x = RNG.uniform(-2, 2, (rows, 20))

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import bnn_ppl as bnn
 
 pytestmark = [
+    pytest.mark.usefixtures("no_search"),
     pytest.mark.filterwarnings("ignore:.*other software"),
     pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning"),
 ]

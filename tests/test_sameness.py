@@ -19,7 +19,7 @@ import bnn_ppl as bnn
 from bnn_ppl import _cache
 from bnn_ppl._compile import Compiled
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 DATA = np.zeros(300, np.float32)
 GAIN = 1.0

@@ -24,7 +24,7 @@ from numpyro.infer import AIES, SA
 import bnn_ppl as bnn
 from bnn_ppl.sampling import segment
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
 
 def test_result_is_labelled(walked, xor):

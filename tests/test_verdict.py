@@ -1,7 +1,6 @@
 """Fits whose chains agree and are wrong, and the three levels of the verdict."""
 
 import time
-import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -61,9 +60,11 @@ def test_the_search_needs_no_ladder_and_accepts_the_truth():
 
 def test_a_saturating_column_is_named_and_its_mode_is_found():
     model = bnn.MLP([1, 1, 1])
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        idata = quiet_sample(model, INCOME, RICH)
-    assert all("column 0 of x" in str(warning.message) for warning in caught) and len(caught) == 2
+    with pytest.warns(UserWarning, match="column 0 of x .* saturate"):
+        idata = quiet_sample(
+            bnn.ParallelTempering(model), INCOME, RICH, num_warmup=50, num_samples=50
+        )
+    assert "column 0 of x" in bnn.convergence_report(idata).problems[0]
     assert not bnn.convergence_report(idata).stable
     problem = make_problem(model, (INCOME, RICH), {})
     modes, sites = find_modes(problem).modes, bnn.get_samples(idata, True)

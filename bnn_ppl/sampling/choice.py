@@ -10,13 +10,20 @@ from bnn_ppl.models.dispatch import is_large, is_network
 from bnn_ppl.models.problem import Problem
 from bnn_ppl.sampling.checkpoint import stored_kernel
 
+# Past so many rows x parameters a gradient is dear. Trajectories are then cut to this many steps x
+# rows x parameters, which brings the first verdict within minutes.
+_DEAR_WORK, _TRAJECTORY_WORK, _FEWEST_STEPS = 25_000_000, 2_600_000_000, 48
+
 
 def default_kernel(problem: Problem, checkpoint: Any = None) -> Kernel:
     """Give tempering, unless the model is an MLP that is too large for it."""
     is_resumed = checkpoint and stored_kernel(checkpoint).get("name") == "ParallelTempering"
     if is_large(problem) and not is_resumed:
         if is_network(problem.model):
-            return SequentialHMC(problem.model)
+            if (work := problem.dim * problem.num_rows) <= _DEAR_WORK:
+                return SequentialHMC(problem.model)
+            steps = max(_TRAJECTORY_WORK // work, _FEWEST_STEPS)
+            return SequentialHMC(problem.model, max_num_steps=steps)
         warnings.warn(
             f"model has {problem.dim:,} parameters and {problem.num_rows:,} observations, and a "
             "bare model gets ParallelTempering, which is slow at that size. For a large network "
