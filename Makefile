@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Two workers fill the cores already.
+test test-slow test-docs: export OPENBLAS_NUM_THREADS = 1
+
 .PHONY: demo test test-slow test-docs lint docs bench-setup
 
 demo: $(VENV)/.has-demo
@@ -11,7 +14,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/test_docs.py -m 'not slow' $(TESTS)
 
 test-slow: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 test-docs: $(VENV)/.has-dev
 	$(BIN)/pytest --numprocesses 2 tests/test_docs.py

@@ -1,6 +1,6 @@
 """Simulation-based calibration (Talts et al. 2018) of SequentialHMC on small networks.
 
-Run this file for a longer check than the tests make.
+Run this file for a longer check, of every case.
 """
 
 import jax
@@ -64,7 +64,7 @@ def rank_p_value(name, simulations, draws=7, thinning=8):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["student_t", "negative_binomial", "relevance"])
 def test_true_values_rank_uniformly(name):
     right, wrong = rank_p_value(name, simulations=200)
     assert right > 1e-3 and wrong < 1e-4

@@ -58,6 +58,7 @@ def test_bad_arguments_fail_before_sampling(tmp_path, capsys, no_compiling):
     assert "penguins" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_demo(capsys):
     assert main(["demo", "penguins"]) == 0
     printed = capsys.readouterr().out

@@ -17,6 +17,7 @@ from bnn_ppl.paper.settings import PROBLEMS
 pytestmark = pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
 
 
+@pytest.mark.slow
 def test_the_default_fit_matches_the_reference(tempered, xor, xor_model):
     idata, data, model = tempered, xor, xor_model
     known = np.load(REFERENCE / "posteriors" / "noisy_xor.npz")
@@ -33,6 +34,7 @@ def test_the_default_fit_matches_the_reference(tempered, xor, xor_model):
     assert "Verdict: converged" in str(report)
 
 
+@pytest.mark.slow
 def test_the_ladder_tunes_itself_and_freezes(tempered):
     stats = tempered.sample_stats
     ladder = stats["ladder"].values
@@ -43,6 +45,7 @@ def test_the_ladder_tunes_itself_and_freezes(tempered):
 
 
 @pytest.mark.parametrize("sampler", ["MH", "HMC", "NUTS"])
+@pytest.mark.slow
 def test_single_temperature_samplers_fail_on_noisy_xor(sampler, xor, xor_model):
     kernel = NUTS(xor_model) if sampler == "NUTS" else make_kernel(PROBLEMS["noisy_xor"], sampler)
     idata = quiet_sample(kernel, xor.x_train, xor.y_train, num_warmup=100, num_samples=2000)
@@ -53,6 +56,7 @@ def test_single_temperature_samplers_fail_on_noisy_xor(sampler, xor, xor_model):
     )
 
 
+@pytest.mark.slow
 def test_symmetry_moves_cannot_hide_separate_modes(tempered, xor, xor_model):
     # Each chain keeps the draws that are least sure of a different corner.
     theta = xor_model.flatten(tempered.posterior).reshape(-1, 9)

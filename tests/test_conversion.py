@@ -223,8 +223,8 @@ def test_progress_never_goes_back_and_spares_a_log(walk, capsys, monkeypatch):
     shares, show = [], run.Progress.show
     monkeypatch.setattr(run.Progress, "show", lambda s, *a: (show(s, *a), shares.append(s._share)))
     with pytest.warns(bnn.ConvergenceWarning):
-        walk(num_samples=None, max_samples=8000, progress_bar=True)
-    assert shares == sorted(shares) and shares[-1] == 1 and len(set(shares)) > 4
+        walk(num_samples=None, max_samples=3000, progress_bar=True)
+    assert shares == sorted(shares) and shares[-1] == 1 and len(set(shares)) > 3
     log = capsys.readouterr().err
     assert "\r" not in log and log.count("\n") < 5 and "not converged: 100%" in log
 

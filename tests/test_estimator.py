@@ -60,6 +60,7 @@ def fitted():
 
 @pytest.mark.usefixtures("quick_compiles")
 @parametrize_with_checks([small()])
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -75,6 +76,7 @@ def test_tempering_keeps_its_small_network_and_converges_on_wine():
 
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
+@pytest.mark.slow
 def test_the_defaults_come_near_the_true_probabilities():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(800, 4))).assign(soil=rng.choice(["clay", "sand"], 800))

@@ -129,6 +129,7 @@ def test_known_moments(kernel):
 
 
 @pytest.mark.parametrize("name", ["power_posterior", "tempering"])
+@pytest.mark.slow
 def test_evidence_and_moments_of_a_conjugate_model(name):
     runs = [
         quiet_sample(KERNELS[name](), *CONJUGATE_ARGS, num_samples=2000, seed=seed)

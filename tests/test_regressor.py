@@ -27,6 +27,7 @@ def small(**options):
 
 @pytest.mark.usefixtures("quick_compiles")
 @parametrize_with_checks([small()])
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

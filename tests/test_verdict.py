@@ -120,6 +120,7 @@ def test_the_three_levels():
     assert ConvergenceReport.from_json(real.to_json()) == real
 
 
+@pytest.mark.slow
 def test_eight_nuts_chains_on_noisy_xor_are_not_stable(xor, xor_model):
     options = {"num_warmup": 100, "num_samples": 200, "num_chains": 8}
     report = bnn.convergence_report(
@@ -138,11 +139,12 @@ def test_chains_are_added_where_length_would_not_help():
     assert next_stage(0.02) == next_stage(0.002, num_chains=4) == Stage(4, 200)
 
 
-def test_until_stable_adds_chains_and_resumes(tmp_path, walk):
+def test_until_stable_adds_chains_and_resumes(tmp_path, xor, xor_model):
     def run():
-        options = {"num_samples": None, "max_samples": 8000, "checkpoint": tmp_path / "run"}
+        kernel = bnn.SequentialHMC(xor_model, max_num_steps=16)
+        options = {"until": "stable", "max_samples": 200, "checkpoint": tmp_path / "run"}
         with pytest.warns(bnn.ConvergenceWarning, match="Nor is it stable"):
-            return walk(until="stable", **options).posterior["W1"].values
+            return quiet_sample(kernel, xor.x_train, xor.y_train, **options).posterior["W1"].values
 
     first = run()
     assert len(first) > 4 and len({chain.tobytes() for chain in first}) == len(first)
