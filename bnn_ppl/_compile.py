@@ -96,7 +96,9 @@ class Traced:
         self.outputs = self._lowered.out_info
         self._captured = list(_captured(traced.jaxpr))
         self._values = _hash_arrays(self._captured)
-        text = f"{self._lowered.as_text()}{self._lowered.in_tree}{self._lowered.out_tree}"
+        # The text leaves out arguments that go unused, but a compiled program checks them too.
+        signature = f"{traced.jaxpr.in_avals}{self._lowered.in_tree}{self._lowered.out_tree}"
+        text = self._lowered.as_text() + signature
         provable = self._values is not None and "_callback" not in text
         self.digest = (
             hashlib.sha256(f"{text}{self._values}".encode()).hexdigest() if provable else None

@@ -94,6 +94,11 @@ def test_a_fit_does_not_see_an_array_that_an_earlier_fit_captured():
     assert float(walk(closure(-held)).posterior["mu"].mean()) == pytest.approx(-3, abs=0.2)
 
 
+def test_an_unused_argument_is_part_of_a_programs_identity():
+    for rows in (2, 3):
+        assert Compiled(lambda a, unused: a + 1)(np.float32(1), np.zeros(rows, np.float32)) == 2
+
+
 def test_a_potential_function_that_reads_a_global(monkeypatch):
     def potential(z):
         return jnp.sum((z - DATA) ** 2) / 2

@@ -69,6 +69,8 @@ def _search(problem: Problem, count: int) -> Search | None:
         starts = starts * 10 ** decades[:, sites[0].astype(int)]
         values, gradients = density(starts)
     except (TypeError, ValueError, NotImplementedError):  # discrete sites, or no gradient
+        if problem.is_declared:
+            raise
         return None
     undefined = np.isfinite(values) & ~np.isfinite(gradients).all(axis=1)
     with np.errstate(all="ignore"):

@@ -47,10 +47,13 @@ def agreement(predictor: Predictor, draws: Draws, chains: int) -> Agreement:
         # Near 1 a probability has only rounding error left; the other classes speak for it.
         slowness = _batch_variance(logs) / (logs.var(axis=(0, 1)) + 1e-8)
         scores.append([_batch_variance(flat), slowness])
-        errors.append(_errors(values))
+        errors.append(_errors(_pooled(predictor, values)))
     if stride > 1:  # thinning would overstate the error, so take all draws and fewer rows
         few = _spaced(predictor.num_rows, max(_MOST_ROWS // stride, _FEWEST_ROWS))
-        errors = [_errors(values) for values, _ in _quantities(predictor, draws, few, chains)]
+        errors = [
+            _errors(_pooled(predictor, values))
+            for values, _ in _quantities(predictor, draws, few, chains)
+        ]
 
     by_error, by_slowness = np.argsort(np.concatenate(scores, axis=1), axis=1)[:, -_WORST:]
     worst = np.union1d(by_error, by_slowness)
@@ -76,7 +79,8 @@ def total_log_likelihood(predictor: Predictor, draws: Draws, y: Any, weights: An
 def thinning_error(predictor: Predictor, draws: Draws, kept: np.ndarray) -> float:
     """Give the average change of a prediction when only the `kept` draws make it."""
     blocks = _quantities(predictor, draws, _spaced(predictor.num_rows, _MOST_ROWS), 1)
-    changes = [np.abs(v[0, kept].mean(axis=0) - v[0].mean(axis=0)).max(axis=-1) for v, _ in blocks]
+    parts = (_pooled(predictor, values)[0] for values, _ in blocks)
+    changes = [np.abs(v[kept].mean(axis=0) - v.mean(axis=0)).max(axis=-1) for v in parts]
     return float(np.concatenate(changes).mean())
 
 
@@ -104,6 +108,11 @@ def _quantities(
             [(centre - centre.mean(axis=(0, 1))) / unit, spread / unit], axis=-1
         )
         yield values, values
+
+
+def _pooled(predictor: Predictor, values: np.ndarray) -> np.ndarray:
+    """Keep the parts whose mean is the prediction: all probabilities, or the centres."""
+    return values if predictor.outcome.num_classes else values[..., : values.shape[-1] // 2]
 
 
 def _errors(values: np.ndarray) -> np.ndarray:
