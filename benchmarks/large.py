@@ -115,7 +115,7 @@ def microcanonical(name: str, model: bnn.MLP, x: Any, y: Any) -> tuple[Any, Any]
         state, params, _ = blackjax.mclmc_find_L_and_step_size(
             kernel, length, state, keys[2], density, **shares
         )
-        algorithm, thinning = blackjax.mclmc(density, *params), 25
+        algorithm, thinning = blackjax.mclmc(density, **params._asdict()), 25
         if name == "adjusted":
             steps = adjusted.make_random_trajectory_length_fn(True)
             state, params, _ = blackjax.adjusted_mclmc_find_L_and_step_size(

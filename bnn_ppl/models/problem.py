@@ -110,7 +110,11 @@ class Problem:
         """Give what a result must remember in order to predict as the fit did."""
         plain = bool | int | float | str
         settings = {k: v for k, v in self._others.items() if isinstance(v, plain)}
-        memo = {"latents": self.latents, "x": self._x_name, "model_kwargs": settings}
+        memo: dict[str, Any] = {
+            "latents": self.latents,
+            "x": self._x_name,
+            "model_kwargs": settings,
+        }
         memo |= {"columns": self.columns, "targets": self._targets}
         return {key: value for key, value in memo.items() if value}
 
