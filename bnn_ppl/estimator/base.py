@@ -185,7 +185,7 @@ class BNNEstimator(BaseEstimator, ABC):
         values, curves = explain.dependence(
             self._few_draws, features, self._encoding, position, num_points
         )
-        name = explain.column_labels(self._encoding)[position]
+        name = self._encoding.column_labels()[position]
         return explain.effect_table(pd.Index(values, name=name), *self._curves(curves), tail)
 
     def novelty(self, X: Any) -> np.ndarray:

@@ -23,11 +23,6 @@ def thinned(draws: Draws) -> Draws:
     return {name: values[kept] for name, values in draws.items()}
 
 
-def column_labels(encoding: Encoding) -> list[str]:
-    """Name the original columns."""
-    return encoding.names or [f"x{k}" for k in range(encoding.num_columns)]
-
-
 def column_effects(predict: Predict, features: np.ndarray, weights: Any, encoding: Encoding) -> Any:
     """Give each column's total effect (Jansen 1999) under each draw, shaped (column, draw)."""
     rng = np.random.default_rng(0)
@@ -46,7 +41,7 @@ def column_effects(predict: Predict, features: np.ndarray, weights: Any, encodin
 def relevance_table(effects: np.ndarray, encoding: Encoding, tail: float) -> pd.DataFrame:
     """Summarize `column_effects`, most relevant first."""
     table = pd.DataFrame(
-        _summary(effects.T, tail), pd.Index(column_labels(encoding), name="column")
+        _summary(effects.T, tail), pd.Index(encoding.column_labels(), name="column")
     )
     return table.sort_values("mean", ascending=False, kind="stable")
 

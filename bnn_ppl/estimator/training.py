@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bnn_ppl.estimator import tables
-from bnn_ppl.estimator.explain import column_labels
 from bnn_ppl.models.frames import row_index, take_rows
 from bnn_ppl.models.inputs import check_sample_weight
 from bnn_ppl.models.problem import Problem
@@ -60,7 +59,7 @@ def labelled(idata: Any, problem: Problem, encoding: tables.Encoding, names: dic
     groups = to_groups(idata)
     groups["observed_data"] = dataset(problem.observed, problem.dims, {})
     groups["constant_data"] = dataset(problem.constant, problem.dims, {})
-    columns = column_labels(encoding)
+    columns = encoding.column_labels()
     coords = {
         "feature": encoding.feature_names(),
         "group": [columns[k] for k in np.unique(encoding.groups)],

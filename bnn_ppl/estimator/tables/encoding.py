@@ -68,7 +68,7 @@ class Encoding:
 
     def feature_names(self) -> list[str]:
         """Name the inputs, each differently."""
-        labels = self._labels()
+        labels = self.column_labels()
         names = [labels[k] + end for k, coder in self.coders.items() for end in coder.suffixes()]
         seen: Counter[str] = Counter()
         for k, name in enumerate(names):
@@ -103,7 +103,7 @@ class Encoding:
 
     def column_index(self, name_or_position: Any) -> int:
         """Find a column by its name, forgiving case and spaces, or else by its position."""
-        labels, text = self._labels(), str(name_or_position)
+        labels, text = self.column_labels(), str(name_or_position)
         if text in labels:
             return labels.index(text)
         whole = isinstance(name_or_position, numbers.Integral)
@@ -129,7 +129,7 @@ class Encoding:
         """
         if column_index not in self.coders:
             raise ValueError(
-                f"column {self._labels()[column_index]!r} has no effect: it was dropped in "
+                f"column {self.column_labels()[column_index]!r} has no effect: it was dropped in "
                 "training as constant, empty or an identifier. Choose another column."
             )
         shown, values = self.coders[column_index].grid(whole_number("num_points", num_points))
@@ -155,7 +155,8 @@ class Encoding:
         coders = {k: _coder(column) for k, column in enumerate(state["columns"]) if column}
         return cls(state["names"], len(state["columns"]), coders)
 
-    def _labels(self) -> list[str]:
+    def column_labels(self) -> list[str]:
+        """Name the original columns."""
         return self.names or [f"x{k}" for k in range(self.num_columns)]
 
 
