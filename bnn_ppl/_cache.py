@@ -29,30 +29,47 @@ def compile_or_load(
     key: str, lowered: Any, options: dict[str, Any] | None, device: Any
 ) -> Callable:
     """Load the program that `key` identifies, or compile and store it."""
-    folder = _folder()
-    if folder is None:
-        return lowered.compile(options)
-    identity = f"{key} {_machine()} {device.device_kind} {device.client.platform_version}"
-    identity += f" {jax.local_device_count()} {os.environ.get('XLA_FLAGS')}"
-    name = hashlib.sha256(identity.encode()).hexdigest()
-    path = folder / f"{name}{_SUFFIX}"
+    identity = f"{key} {device.device_kind} {device.client.platform_version}"
+    path = _path(f"{identity} {jax.local_device_count()} {os.environ.get('XLA_FLAGS')}")
     # The cache only saves time, so no failure of it may stop a fit.
     with suppress(Exception):
-        content = path.read_bytes()
-        if content[:_DIGEST_BYTES] == _checksum(name, payload := content[_DIGEST_BYTES:]):
-            with suppress(OSError):
-                path.touch()
+        if payload := _read(path):
             trees = (lowered.in_tree, lowered.out_tree)
             return serialize_executable.deserialize_and_load(
                 payload, *trees, backend=device.client, execution_devices=[device]
             )
     began = time.perf_counter()
     compiled = lowered.compile(options)
-    if time.perf_counter() - began > _WORTH_SECONDS:
+    if path and time.perf_counter() - began > _WORTH_SECONDS:
         with suppress(Exception):
-            payload = serialize_executable.serialize(compiled)[0]
-            _store(path, _checksum(name, payload) + payload)
+            _store(path, serialize_executable.serialize(compiled)[0])
     return compiled
+
+
+def built_or_loaded(key: str, build: Callable[[], bytes]) -> bytes:
+    """Load the machine code that `key` identifies, or build and store it."""
+    if (payload := _read(path := _path(key))) is None:
+        payload = build()
+        if path:
+            with suppress(OSError):
+                _store(path, payload)
+    return payload
+
+
+def _path(identity: str) -> Path | None:
+    name = hashlib.sha256(f"{identity} {_machine()}".encode()).hexdigest()
+    return (folder := _folder()) and folder / f"{name}{_SUFFIX}"
+
+
+def _read(path: Path | None) -> bytes | None:
+    """Give what is stored at `path`, if that is whole."""
+    with suppress(OSError):
+        content = path.read_bytes() if path else b""
+        if path and content[:_DIGEST_BYTES] == _checksum(path, payload := content[_DIGEST_BYTES:]):
+            with suppress(OSError):
+                path.touch()
+            return payload
+    return None
 
 
 def _folder() -> Path | None:
@@ -74,12 +91,12 @@ def _folder() -> Path | None:
     return None if shared else folder
 
 
-def _store(path: Path, content: bytes) -> None:
+def _store(path: Path, payload: bytes) -> None:
     # A reader sees a whole file or none. What a killed writer leaves is evicted like the rest.
     temporary = path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}")
     try:
         temporary.touch(0o600)
-        temporary.write_bytes(content)
+        temporary.write_bytes(_checksum(path, payload) + payload)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -91,8 +108,8 @@ def _store(path: Path, content: bytes) -> None:
             file.unlink(missing_ok=True)
 
 
-def _checksum(name: str, payload: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + payload).digest()
+def _checksum(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.stem.encode() + payload).digest()
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, random
 from numpyro.infer import init_to_median, init_to_sample
 
+from bnn_ppl.models.fused.gradient import can_fuse, fused_log_likelihood
 from bnn_ppl.models.mlp import MLP, derived_sites, latent_sites, log_likelihood, read_rows
 from bnn_ppl.models.priors import Prior
 from bnn_ppl.models.rescaling import rescale
@@ -28,6 +29,7 @@ class MLPTarget(Target):
         super().__init__(model, args, kwargs)
         self.num_mirror_noise = num_noise(model)
         self.is_smooth = all(isinstance(name, str) for name in model.activation)
+        self._log_likelihood = fused_log_likelihood if can_fuse(model) else log_likelihood
         self._rows = rows = read_rows(model, *self._args, **self._kwargs)
         blocks = 1 if rows.in_blocks else count_blocks(rows.columns.shape[1], sum(model.layers))
         if blocks > 1:
@@ -38,7 +40,8 @@ class MLPTarget(Target):
 
     def evaluate(self, position: Array) -> Point:
         """Compute the log prior and log-likelihood at `position`."""
-        likelihood = log_likelihood(self.model, self.constrain(self.unravel(position)), self._rows)
+        sites = self.constrain(self.unravel(position))
+        likelihood = self._log_likelihood(self.model, sites, self._rows)
         constant = float(np.log(self._scales * math.sqrt(2 * math.pi)).sum())
         centred = position - jnp.asarray(self._locs, float) if self._locs.any() else position
         standard = centred * jnp.asarray(1 / self._scales, position.dtype)

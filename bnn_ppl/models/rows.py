@@ -77,5 +77,9 @@ def _sum_blocks_jvp(by_row: Callable, primals: Any, tangents: Any) -> tuple[Arra
         return jax.tree.map(jnp.add, total, gradient), value
 
     gradient, values = lax.scan(add, jax.tree.map(jnp.zeros_like, params), rows)
-    products = jax.tree.map(lambda g, t: jnp.sum(g * t), gradient, tangents[0])
-    return values.sum(), sum(jax.tree.leaves(products), start=jnp.zeros(()))
+    return values.sum(), inner_product(gradient, tangents[0])
+
+
+def inner_product(gradient: dict[str, Array], tangent: dict[str, Array]) -> Array:
+    """Turn a gradient into the derivative along `tangent`, which a ``custom_jvp`` rule gives."""
+    return sum((jnp.sum(g * tangent[name]) for name, g in gradient.items()), start=jnp.zeros(()))

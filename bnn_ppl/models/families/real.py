@@ -12,7 +12,7 @@ from bnn_ppl.models.families.base import Family
 from bnn_ppl.models.sites import Site
 
 # A noise head cannot go below this share of sigma, or it would collapse onto single rows.
-_NOISE_FLOOR = 0.05
+NOISE_FLOOR = 0.05
 
 
 class Normal(Family):
@@ -31,7 +31,7 @@ class Normal(Family):
     def _loc_and_scale(self, outputs: Array, latents: dict[str, Array]) -> tuple[Array, Array]:
         scale = latents["sigma"][None]
         if self.heteroscedastic:
-            scale = scale * (_NOISE_FLOOR + jnp.exp(self.by_row(outputs[self.num_targets :])))
+            scale = scale * (NOISE_FLOOR + jnp.exp(self.by_row(outputs[self.num_targets :])))
         return self.by_row(outputs[: self.num_targets]), scale
 
 
