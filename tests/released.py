@@ -1,4 +1,4 @@
-"""The runs behind tests/reference/formats/checkpoints-v1, which release 0.1.0 began."""
+"""The runs behind the files in tests/reference/formats, which earlier releases wrote."""
 
 import numpy as np
 import numpyro
@@ -35,3 +35,13 @@ def run(name, **options):
     make, data = RUNS[name]
     lengths = {"num_warmup": 20, "num_samples": 12, "num_chains": 1}
     return bnn.sample(make(), *data, progress_bar=False, **lengths | options)
+
+
+DOORS = np.column_stack([np.arange(60) % 3, np.cos(np.arange(60))])
+
+
+def regressor(**options):
+    """Fit the regressor that release 0.2.0 checkpointed, and saved."""
+    lengths = {"num_warmup": 10, "num_samples": 4, "num_chains": 1}
+    estimator = bnn.BNNRegressor(3, sampler="sequential_hmc", random_state=0, **lengths | options)
+    return estimator.fit(DOORS, DOORS.sum(axis=1) + np.sin(np.arange(60) ** 2))

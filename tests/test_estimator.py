@@ -159,6 +159,13 @@ def test_empty_rows_are_dropped(fitted):
     assert again.idata_.observed_data["row"].values.tolist() == TABLE.index.tolist()
 
 
+def test_a_rule_under_the_header_is_dropped(fitted):
+    table = pd.concat([pd.DataFrame("---", ["rule"], TABLE.columns), TABLE.astype(object)])
+    again = small().fit(table, ["---", *LABELS])
+    assert again.classes_.tolist() == fitted.classes_.tolist()
+    assert again.idata_.observed_data.sizes["row"] == len(TABLE)
+
+
 def test_unseen_categories_and_gaps_are_predicted(fitted):
     with pytest.warns(UserWarning, match="'島'.*'new'"):
         assert fitted.score(TABLE.assign(島="new", count=np.nan), LABELS) > 0.85

@@ -7,7 +7,8 @@ PACKAGE = Path(bnn_ppl.__file__).parent
 # The order of docs/layout.md. A part may import only those after it.
 ORDER = (
     "__main__ cli paper __init__ storage estimator plots sampling diagnostics ensemble prediction "
-    "results kernels models datasets _compile _cache _tracing _runtime _checks _version"
+    "results kernels models datasets _compile _cache _tracing _runtime _checks "
+    "_spacing _version"
 ).split()
 OWNERS = {"sklearn": {"estimator"}, "matplotlib": {"plots", "paper"}, "arviz": {"results"}}
 

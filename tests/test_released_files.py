@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote must open, and resume to the draws that it would have made."""
+"""What earlier releases wrote must open, and resume to the draws that they would have made."""
 
 import shutil
 import struct
@@ -56,6 +56,15 @@ def test_old_results_open(name, writer):
         np.testing.assert_array_equal(values, known[f"{name}/{site}"])
     assert bnn.get_model(idata) == released.RUNS[name][0]()
     assert "predictions" in bnn.convergence_report(idata).decisive
+
+
+def test_a_regressor_from_before_steps_opens_and_resumes(tmp_path, quick_compiles):
+    known = np.loadtxt(FORMATS / "regressor-0.2.0.csv")
+    saved = bnn.load(FORMATS / "regressor-0.2.0.nc")
+    resumed = released.regressor(checkpoint=shutil.copy(FORMATS / "regressor-0.2.0.ckpt", tmp_path))
+    for regressor in (saved, resumed):
+        np.testing.assert_allclose(regressor.predict(released.DOORS), known, atol=1e-4)
+    assert (resumed.model_.layers[0], released.regressor().model_.layers[0]) == (2, 5)
 
 
 @pytest.fixture(scope="module")

@@ -408,3 +408,18 @@ def test_a_large_table_is_quick():
     encoding, start = fit(table), time.process_time()
     apply(encoding, table)
     assert time.process_time() - start < 1
+
+
+def test_a_column_of_few_numbers_can_have_steps():
+    table = one([2, 4, 8, 8, np.nan] * 20).assign(many=np.arange(100) / 7)
+    encoding = Encoding.from_json(saved(Encoding.fit(table, True, with_steps=True).to_json()))
+    assert encoding.feature_names() == ["v", "v (missing)", "v=2", "v=4", "v=8", "many"]
+    assert encoding.scale_groups == [0, 0, 2, 2, 2, 1]
+    assert encoding.scale_labels() == ["v", "many", "v (steps)"]
+    steps = apply(encoding, one([2, 5, 9, np.nan]).assign(many=1))[:, 2:5] + [0.25, 0.25, 0.5]
+    assert_allclose(steps, [[1, 0, 0], [0, 0.75, 0.25], [0, 0, 1], [0.25, 0.25, 0.5]], atol=1e-12)
+
+
+def test_steps_are_limited_in_number():
+    table = pd.DataFrame(np.random.default_rng(0).integers(5, size=(200, 30)))
+    assert len(Encoding.fit(table, True, with_steps=True).groups) == 30 + 9 * 5

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import expit
 
+from bnn_ppl._spacing import evenly_spaced
 from bnn_ppl.diagnostics.optima import Mode, in_batches
 from bnn_ppl.diagnostics.predictions import signatures
 from bnn_ppl.models.dispatch import on_target
@@ -30,7 +31,7 @@ def missed_mass(problem: Problem, modes: list[Mode], sites: Draws, evidence: flo
     """
     flat = {name: np.concatenate(values) for name, values in sites.items()}
     total = len(next(iter(flat.values())))
-    kept = np.linspace(0, total - 1, min(total, _COMPARED_DRAWS)).astype(int)
+    kept = evenly_spaced(total, _COMPARED_DRAWS)
     draws = {name: values[kept] for name, values in flat.items()}
     if evidence is None:
         evidence = _entropy_bound(*_positions(problem, draws))

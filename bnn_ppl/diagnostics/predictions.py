@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bnn_ppl._spacing import evenly_spaced
 from bnn_ppl.models.outcomes import centre_and_spread, log_density, probabilities
 from bnn_ppl.models.predictor import Draws, Predictor
 
@@ -38,7 +39,7 @@ def agreement(predictor: Predictor, draws: Draws, chains: int) -> Agreement:
     size = len(next(iter(draws.values()))) // chains
     stride = math.ceil(size / max(_SCREENED_DRAWS // chains, 100))
     kept = np.arange(chains * size).reshape(chains, size)[:, ::stride].ravel()
-    rows = _spaced(predictor.num_rows, _MOST_ROWS)
+    rows = evenly_spaced(predictor.num_rows, _MOST_ROWS)
     scores, errors = [], []
     for values, logs in _quantities(
         predictor, {k: v[kept] for k, v in draws.items()}, rows, chains
@@ -49,7 +50,7 @@ def agreement(predictor: Predictor, draws: Draws, chains: int) -> Agreement:
         scores.append([_batch_variance(flat), slowness])
         errors.append(_errors(_pooled(predictor, values)))
     if stride > 1:  # thinning would overstate the error, so take all draws and fewer rows
-        few = _spaced(predictor.num_rows, max(_MOST_ROWS // stride, _FEWEST_ROWS))
+        few = evenly_spaced(predictor.num_rows, max(_MOST_ROWS // stride, _FEWEST_ROWS))
         errors = [
             _errors(_pooled(predictor, values))
             for values, _ in _quantities(predictor, draws, few, chains)
@@ -78,7 +79,7 @@ def total_log_likelihood(predictor: Predictor, draws: Draws, y: Any, weights: An
 
 def thinning_error(predictor: Predictor, draws: Draws, kept: np.ndarray) -> float:
     """Give the average change of a prediction when only the `kept` draws make it."""
-    blocks = _quantities(predictor, draws, _spaced(predictor.num_rows, _MOST_ROWS), 1)
+    blocks = _quantities(predictor, draws, evenly_spaced(predictor.num_rows, _MOST_ROWS), 1)
     parts = (_pooled(predictor, values)[0] for values, _ in blocks)
     changes = [np.abs(v[kept].mean(axis=0) - v.mean(axis=0)).max(axis=-1) for v in parts]
     return float(np.concatenate(changes).mean())
@@ -86,7 +87,7 @@ def thinning_error(predictor: Predictor, draws: Draws, kept: np.ndarray) -> floa
 
 def signatures(predictor: Predictor, draws: Draws) -> np.ndarray:
     """Give each draw's predictions on a few rows as one vector, by which to compare draws."""
-    blocks = _quantities(predictor, draws, _spaced(predictor.num_rows, _FEWEST_ROWS), 1)
+    blocks = _quantities(predictor, draws, evenly_spaced(predictor.num_rows, _FEWEST_ROWS), 1)
     return np.concatenate([values.reshape(values.shape[1], -1) for values, _ in blocks], axis=1)
 
 
@@ -128,10 +129,6 @@ def _errors(values: np.ndarray) -> np.ndarray:
     # Chains that drift do so together; each one's own wandering is part of the error already.
     excess = change.mean(axis=0) ** 2 - change.var(axis=0, ddof=1) / chains
     return np.stack([error.max(axis=-1), noise.max(axis=-1), excess.mean(axis=-1)])
-
-
-def _spaced(count: int, at_most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, at_most)).round().astype(int)
 
 
 def _batch_means(values: np.ndarray) -> np.ndarray:

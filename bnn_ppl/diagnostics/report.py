@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bnn_ppl._spacing import evenly_spaced
 from bnn_ppl.diagnostics.checks import check_beyond_chains, check_chains, recall, with_obstacle
 from bnn_ppl.diagnostics.initial_sequence import DegenerateChainError
 from bnn_ppl.diagnostics.labelled import as_array
@@ -66,7 +67,7 @@ def convergence_report(
         return report
     draws = as_array(idata, var_names=parameter_names(idata, model))
     if "predictions" in report.decisive:
-        shown = np.linspace(0, draws.shape[2] - 1, min(draws.shape[2], _MOST_WEIGHTS)).astype(int)
+        shown = evenly_spaced(draws.shape[2], _MOST_WEIGHTS)
         weights = mixing(draws[..., shown])
         report = replace(report, informative={"weights": weights})
         if report.converged and (weights.rhat or 1) > MAX_RHAT:

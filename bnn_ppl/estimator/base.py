@@ -18,7 +18,7 @@ from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator import explain, tables
 from bnn_ppl.estimator.compaction import compacted
-from bnn_ppl.estimator.defaults import make_kernel, make_network
+from bnn_ppl.estimator.defaults import make_kernel, make_network, wants_steps
 from bnn_ppl.estimator.training import labelled, merged, read_training_rows
 from bnn_ppl.models.dispatch import make_predictor, make_problem
 from bnn_ppl.models.predictor import Draws, Predictor
@@ -82,7 +82,9 @@ class BNNEstimator(BaseEstimator, ABC):
             )
         table, y, weights, index = read_training_rows(X, y, sample_weight)
         targets = fitted._read_targets(y, len(table))
-        encoding = tables.Encoding.fit(table, named := tables.has_names(X), weights)
+        encoding = tables.Encoding.fit(
+            table, named := tables.has_names(X), weights, wants_steps(params)
+        )
         features = encoding.transform(table, named)
         # Each row needs its own log-likelihood, so then equal rows cannot be joined.
         rows = (
@@ -91,7 +93,7 @@ class BNNEstimator(BaseEstimator, ABC):
             else merged(features, targets, weights)
         )
         outputs, family = fitted._fit_targets(*rows[1:])
-        model = make_network(params, encoding.groups, outputs, **family)
+        model = make_network(params, encoding.scale_groups, outputs, **family)
         problem = make_problem(model, (rows[0], fitted._encode_targets(rows[1]), rows[2]), {})
         problem.columns = {"x": encoding.feature_names()}
         kernel, pace, until = make_kernel(params, problem)

@@ -13,7 +13,7 @@ from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.models.problem import Problem
-from bnn_ppl.sampling.checkpoint import stored_kernel
+from bnn_ppl.sampling.checkpoint import stored_kernel, stored_release
 
 # The samplers that suit only small networks keep a small one.
 _SMALL_KERNELS: dict[str, Any] = {
@@ -28,6 +28,7 @@ _TARGET_NETWORK = {"width": 16, "depth": 2, "activation": "tanh"}
 _SMALL_PACE = Pace(num_warmup=300, max_samples=3000)
 # Up to so many weights, and rows x weights, modes matter most and tempering is quick.
 _TEMPERED_WEIGHTS, _TEMPERED_WORK = 50, 30_000
+_RELEASE_WITHOUT_STEPS = "0.2.0"  # its checkpoints go on as they began
 
 # The effort is counted in gradients and not by the clock, so that a seed fixes the result. These
 # convert the two: the seconds that one core of a laptop takes per gradient, row and row x weight.
@@ -40,34 +41,39 @@ _MOST_GRADIENTS = 700_000  # more gains little, so a small table need not use it
 # The first stage costs about this many of the longest trajectories, over all of its chains.
 _FIRST_STAGE = 700
 _STEPS = (16, 256)
+# In regression a few chains give intervals that are too narrow, so spare time buys more of them.
+_TARGET_ERROR_GOAL = 0.55
+
+
+def wants_steps(params: Mapping[str, Any]) -> bool:
+    """Decide whether a column of few numbers also gets an indicator for each of them."""
+    # They pay where there is little noise, and need a relevance to switch them off elsewhere.
+    is_suited = "likelihood" in params and _has_relevance(params)
+    # A linear model was asked for by someone who means it to be linear.
+    is_suited = is_suited and np.size(params["hidden_layer_sizes"]) > 0
+    return is_suited and stored_release(params["checkpoint"]) != _RELEASE_WITHOUT_STEPS
 
 
 def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **family: Any) -> MLP:
     """Declare the network for an estimator's parameters and the groups of its inputs."""
-    one_of("sampler", params["sampler"], SAMPLERS)
-    is_small = params["sampler"] in _SMALL_KERNELS
+    is_small = _is_small(params)
     usual: dict[str, Any] = (
         _SMALL_NETWORK if is_small else _TARGET_NETWORK if family else _CLASS_NETWORK
     )
-    sizes, activation, relevance = (
-        params[k] for k in ("hidden_layer_sizes", "activation", "relevance")
-    )
+    sizes, activation = params["hidden_layer_sizes"], params["activation"]
     if _is_auto(sizes):
         # A setting that is given layer by layer says how many layers there are.
         depths = [len(activation)] if np.ndim(activation) else []
         depths += [len(params["prior_variance"]) - 1] if np.ndim(params["prior_variance"]) else []
         sizes = [usual["width"]] * [*depths, usual["depth"]][0]
     hidden = [whole_number("hidden_layer_sizes", n) for n in np.ravel(np.array(sizes, object))]
-    one_of("relevance", relevance, ("auto", True, False))
-    if _is_auto(relevance):
-        relevance = params["hierarchical"] and not is_small
     return MLP(
         [len(groups), *hidden, outputs],
         usual["activation"] if _is_auto(activation) else activation,
         params["prior_variance"],
         fan_in=params["fan_in"],
         hierarchical=params["hierarchical"],
-        relevance=groups if relevance else False,
+        relevance=groups if _has_relevance(params) else False,
         **family,
     )
 
@@ -97,7 +103,19 @@ def make_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pace,
     # A length or a verdict that the user chose is not cut short by a budget that they did not.
     is_free = params["max_samples"] is None and (until != "converged" or params["max_seconds"])
     pace = SequentialHMC.pace._replace(max_gradients=gradients if is_free else np.inf)
+    if is_free and model.likelihood is not None:
+        pace = pace._replace(error_goal=_TARGET_ERROR_GOAL)
     return SequentialHMC(model, max_num_steps=steps), pace, until
+
+
+def _is_small(params: Mapping[str, Any]) -> bool:
+    one_of("sampler", params["sampler"], SAMPLERS)
+    return params["sampler"] in _SMALL_KERNELS
+
+
+def _has_relevance(params: Mapping[str, Any]) -> bool:
+    one_of("relevance", relevance := params["relevance"], ("auto", True, False))
+    return params["hierarchical"] and not _is_small(params) if _is_auto(relevance) else relevance
 
 
 def _is_auto(value: Any) -> bool:

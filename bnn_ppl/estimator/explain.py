@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnn_ppl._spacing import evenly_spaced
 from bnn_ppl.estimator.tables import Encoding
 from bnn_ppl.models.predictor import Draws
 
@@ -18,8 +19,7 @@ Predict = Callable[[np.ndarray], np.ndarray]
 
 def thinned(draws: Draws) -> Draws:
     """Keep evenly spaced draws: enough for an interval, and few enough to be quick."""
-    total = len(next(iter(draws.values())))
-    kept = np.linspace(0, total - 1, min(total, _MOST_DRAWS)).round().astype(int)
+    kept = evenly_spaced(len(next(iter(draws.values()))), _MOST_DRAWS)
     return {name: values[kept] for name, values in draws.items()}
 
 

@@ -21,7 +21,7 @@ def read_training_rows(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame
     tables.warn_if_misaligned(X, sample_weight)
     is_empty = tables.empty_rows(table)
     if is_empty.any() and np.shape(y)[:1] == is_empty.shape:
-        is_empty &= pd.isna(np.asarray(y, object)).reshape(len(table), -1).all(axis=1)
+        is_empty &= tables.empty_rows(pd.DataFrame(np.asarray(y, object).reshape(len(table), -1)))
         kept = np.flatnonzero(~is_empty)
         if is_empty.any() and np.shape(sample_weight) in ((), is_empty.shape):
             y = take_rows(np.array(y, object) if isinstance(y, list | tuple) else y, kept)
@@ -59,11 +59,7 @@ def labelled(idata: Any, problem: Problem, encoding: tables.Encoding, names: dic
     groups = to_groups(idata)
     groups["observed_data"] = dataset(problem.observed, problem.dims, {})
     groups["constant_data"] = dataset(problem.constant, problem.dims, {})
-    columns = encoding.column_labels()
-    coords = {
-        "feature": encoding.feature_names(),
-        "group": [columns[k] for k in np.unique(encoding.groups)],
-    }
+    coords = {"feature": encoding.feature_names(), "group": encoding.scale_labels()}
     coords |= {dim: values for dim, values in names.items() if values is not None}
     return from_groups(
         {

@@ -26,6 +26,7 @@ class Pace(NamedTuple):
     # Stopping at the first pass would favour lucky estimates, and leave no room for unseen rows.
     rhat_goal: float = 1.006
     ess_goal: float = 800.0
+    error_goal: float = 0.85  # as a share of the limit for stable predictions
     max_gradients: float = float("inf")  # over all chains, warm-up included
 
 

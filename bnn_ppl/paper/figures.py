@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import bnn_ppl as bnn
 from bnn_ppl import plots
+from bnn_ppl._spacing import evenly_spaced
 from bnn_ppl.paper import settings
 from bnn_ppl.paper.experiments import Result, make_model
 from bnn_ppl.paper.settings import Row, Size
@@ -143,7 +144,7 @@ def _uncertainty(dataset: str, result: Result) -> Figure:
         plots.points(x, names[y], feature_names=("tail (mm)", "weight (g)"), marked=marked, ax=left)
         others = np.setdiff1d(rows, ends)
         others = others[np.argsort(probs[others, y[others]])]
-        spaced = np.linspace(0, len(others) - 1, _HAWKS_SHOWN - len(ends)).astype(int)
+        spaced = evenly_spaced(len(others), _HAWKS_SHOWN - len(ends))
         rows = np.union1d(others[spaced], ends).astype(int)
     else:
         plots.points(data.x_test, [f"y = {label}" for label in y], marked=marked, ax=left)

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from bnn_ppl._checks import number_between, whole_number
+from bnn_ppl._spacing import evenly_spaced
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.models.dispatch import weight_sites
 from bnn_ppl.plots.style import colour, legend, literal, new_axes
@@ -84,7 +85,7 @@ def parallel_coordinates(draws: Any, *, num_lines: int = 100, ax: Axes | None = 
     count = min(len(theta), whole_number("num_lines", num_lines))
     index = np.arange(1, theta.shape[1] + 1)
     ax = new_axes(ax)
-    lines = theta[np.linspace(0, len(theta) - 1, count).round().astype(int)]
+    lines = theta[evenly_spaced(len(theta), count)]
     ax.plot(index, lines.T, color=colour(0), lw=0.7, alpha=0.35)
     if len(index) <= 15:
         ax.set_xticks(index, [_symbol(k) for k in index])

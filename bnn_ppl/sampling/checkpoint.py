@@ -11,6 +11,8 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -219,10 +221,19 @@ class Checkpoint:
 
 def stored_kernel(path: Any) -> dict[str, Any]:
     """Read the spec of the kernel that wrote a checkpoint; empty if there is no such file yet."""
+    return _peek(path, "run", "kernel")
+
+
+def stored_release(path: Any) -> str | None:
+    """Read the version of bnn_ppl that began a checkpoint, if there is such a file."""
+    return _peek(path, "environment").get("bnn_ppl")
+
+
+def _peek(path: Any, *keys: str) -> dict[str, Any]:
     with suppress(Exception), Path(path).open("rb") as file:  # opening it in earnest will say why
         if file.read(len(_MAGIC)) == _MAGIC:
             length, _ = _FRAME.unpack(file.read(_FRAME.size))
-            return dict(json.loads(file.read(min(length, 2**26)))["run"]["kernel"])
+            return dict(reduce(getitem, keys, json.loads(file.read(min(length, 2**26)))))
     return {}
 
 

@@ -9,7 +9,6 @@ from bnn_ppl.sampling.plan import Plan
 
 # Stopping at the first pass would favour lucky estimates, so the goals lie inside the limits.
 _WORST_ERROR_GOAL = 0.45
-_ERROR_GOAL = 0.85
 _GROWTH = (1.2, 2.0)
 _MOST_CHAINS = 64
 # An iteration of warm-up costs about this share of a later one.
@@ -62,7 +61,7 @@ def look_ahead(
         return Outlook(None)
     if plan.until == "converged" or report.prediction_error is None:
         return Outlook(_longer(plan, stage, room, need), need, _convergence_status(plan, report))
-    goal = _ERROR_GOAL * report.error_limit
+    goal = plan.pace.error_goal * report.error_limit
     if report.stable and report.prediction_error <= goal:
         is_near = (
             plan.until == "auto"

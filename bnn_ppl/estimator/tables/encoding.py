@@ -19,7 +19,8 @@ from bnn_ppl.estimator.tables.released import released_coders
 from bnn_ppl.estimator.tables.scaling import Scaling
 from bnn_ppl.estimator.tables.spelling import only_match, spellings
 
-_VERSION = 2
+_VERSION = 3
+_MOST_STEPS = 48
 
 
 @dataclass
@@ -44,7 +45,9 @@ class Encoding:
     released: dict[str, Any] | None = None
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, named: bool, weights: Any = None) -> Self:
+    def fit(
+        cls, table: pd.DataFrame, named: bool, weights: Any = None, with_steps: bool = False
+    ) -> Self:
         """Learn the kinds, categories and scales of the columns.
 
         Parameters
@@ -55,28 +58,42 @@ class Encoding:
             From `has_names`.
         weights : array, optional
             One a row. A whole number counts as that many copies of the row.
+        with_steps : bool
+            Give each value of a column of few numbers an input too.
         """
         table, counts = counted_rows(table, weights)
         coders = {k: choose_coder(table, k, counts) for k in range(table.shape[1])}
         names = [str(name) for name in table.columns] if named else None
-        return cls(names, len(coders), {k: c for k, c in coders.items() if c is not None})
+        self = cls(names, len(coders), {k: c for k, c in coders.items() if c is not None})
+        if with_steps:
+            self._add_steps(table, counts)
+        return self
 
     @property
     def groups(self) -> list[int]:
         """The position of the column behind each input."""
         return [k for k, coder in self.coders.items() for _ in coder.suffixes()] or [0]
 
+    @property
+    def scale_groups(self) -> list[int]:
+        """The relevance that each input takes. Steps have their own, so that they can fade out."""
+        groups = []
+        for k, coder in self.coders.items():
+            steps = len(coder.steps) if isinstance(coder, Quantity) else 0
+            groups += [k] * (len(coder.suffixes()) - steps) + [self.num_columns + k] * steps
+        return groups or [0]
+
+    def scale_labels(self) -> list[str]:
+        """Name the distinct `scale_groups`, in order."""
+        labels = self.column_labels()
+        labels = [*labels, *(f"{label} (steps)" for label in labels)]
+        return _made_distinct([labels[k] for k in np.unique(self.scale_groups)])
+
     def feature_names(self) -> list[str]:
         """Name the inputs, each differently."""
         labels = self.column_labels()
         names = [labels[k] + end for k, coder in self.coders.items() for end in coder.suffixes()]
-        seen: Counter[str] = Counter()
-        for k, name in enumerate(names):
-            while names[k] in seen:  # such as a column "a=b" beside the level "b" of "a"
-                seen[name] += 1
-                names[k] = f"{name} ({seen[name]})"
-            seen[names[k]] += 1
-        return names or labels[:1]
+        return _made_distinct(names) or labels[:1]
 
     def transform(self, table: pd.DataFrame, named: bool) -> np.ndarray:
         """Give the inputs, shaped (rows, inputs); columns are matched by name if both have one."""
@@ -158,6 +175,28 @@ class Encoding:
     def column_labels(self) -> list[str]:
         """Name the original columns."""
         return self.names or [f"x{k}" for k in range(self.num_columns)]
+
+    def _add_steps(self, table: pd.DataFrame, counts: np.ndarray) -> None:
+        """Give steps to the columns with the fewest values, for as long as there is room."""
+        options = [
+            (coder, coder.possible_steps(coder.read(table.iloc[:, k], "X"), counts))
+            for k, coder in self.coders.items()
+            if isinstance(coder, Quantity)
+        ]
+        room = _MOST_STEPS
+        for coder, steps in sorted(options, key=lambda option: len(option[1])):
+            if (room := room - len(steps)) >= 0:
+                coder.steps = steps
+
+
+def _made_distinct(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    for k, name in enumerate(names):
+        while names[k] in seen:  # such as a column "a=b" beside the level "b" of "a"
+            seen[name] += 1
+            names[k] = f"{name} ({seen[name]})"
+        seen[names[k]] += 1
+    return names
 
 
 def _coder(state: dict[str, Any]) -> Coder:

@@ -1,5 +1,6 @@
 """Any table as a pandas data frame, and checks of its rows."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.utils import check_array
 from bnn_ppl.estimator.tables.cells import distinct_cells
 from bnn_ppl.estimator.tables.spelling import MISSING, clean
 from bnn_ppl.estimator.tables.warn import warn
+
+_RULE = re.compile(r":?[-=_]{3,}:?")
 
 
 def has_names(X: Any) -> bool:
@@ -89,13 +92,18 @@ def unmasked(values: Any) -> Any:
 
 
 def empty_rows(table: pd.DataFrame) -> np.ndarray:
-    """Mark the rows in which every cell is missing or blank."""
+    """Mark the rows in which every cell is missing, blank, or part of a rule such as ``---``."""
     empty = np.ones(len(table), bool)
     for _, column in table.items():
         codes, cells = distinct_cells(column[empty])
-        blank = [c is None or (isinstance(c, str) and clean(c).lower() in MISSING) for c in cells]
-        empty[empty] = np.array(blank, bool)[codes]
+        empty[empty] = np.array([_says_nothing(cell) for cell in cells], bool)[codes]
     return empty
+
+
+def _says_nothing(cell: Any) -> bool:
+    if not isinstance(cell, str):
+        return cell is None
+    return (text := clean(cell).lower()) in MISSING or _RULE.fullmatch(text) is not None
 
 
 def counted_rows(table: pd.DataFrame, weights: Any) -> tuple[pd.DataFrame, np.ndarray]:

@@ -12,6 +12,8 @@ from bnn_ppl.estimator.tables.scaling import Scaling
 from bnn_ppl.estimator.tables.warn import warn
 
 _PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+_STEP_COUNTS = range(3, 13)
+_ROWS_A_STEP = 10
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Quantity:
     mark: str = ""
     # Each cycle's name, and the training means of its sine and cosine.
     cycles: list[list[Any]] = field(default_factory=list)
+    # Each value that has an input of its own, and its share of the training rows.
+    steps: list[list[float]] = field(default_factory=list)
 
     @classmethod
     def fit(cls, kind: str, reading: cells.Reading, counts: np.ndarray) -> Self:
@@ -42,10 +46,20 @@ class Quantity:
                 self.cycles.append([cycle, sine, cosine])
         return self
 
+    def possible_steps(self, values: np.ndarray, counts: np.ndarray) -> list[list[float]]:
+        """Give the `steps` that the training values would have; none unless they are few."""
+        present = ~np.isnan(values)
+        distinct, codes = np.unique(values[present], return_inverse=True)
+        totals = np.bincount(codes, counts[present])
+        is_few = len(distinct) in _STEP_COUNTS and totals.mean() >= _ROWS_A_STEP
+        is_suited = is_few and self.kind == "number" and self.scaling.suffixes()
+        return np.column_stack([distinct, totals / totals.sum()]).tolist() if is_suited else []
+
     def suffixes(self) -> list[str]:
         """Give what each input's name adds to the column's."""
         waves = [f" ({cycle} {wave})" for cycle, *_ in self.cycles for wave in ("sin", "cos")]
-        return self.scaling.suffixes() + waves + [" (missing)"] * (self.missing > 0)
+        steps = [f"={value:g}" for value, _ in self.steps]
+        return self.scaling.suffixes() + waves + [" (missing)"] * (self.missing > 0) + steps
 
     def read(self, column: pd.Series, name: str) -> np.ndarray:
         """Give the values as floats, and warn of any sign that their units have changed."""
@@ -77,7 +91,13 @@ class Quantity:
         for cycle, mean_sine, mean_cosine in self.cycles:
             sine, cosine = _waves(values, _PERIODS[cycle])
             inputs += [sine - mean_sine, cosine - mean_cosine]
-        return [*inputs, np.isnan(values) - self.missing] if self.missing else inputs
+        inputs += [np.isnan(values) - self.missing] if self.missing else []
+        if self.steps:  # indicators, which a value between two steps shares between them
+            knots, shares = np.transpose(self.steps)
+            inputs += [
+                np.interp(values, knots, row) for row in np.eye(len(knots)) - shares[:, None]
+            ]
+        return inputs
 
     def grid(self, num_points: int) -> tuple[np.ndarray, np.ndarray]:
         """Give values to plot, in the column's units and as `read` would give them."""
