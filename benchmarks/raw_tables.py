@@ -205,17 +205,15 @@ def log_loss(probs: np.ndarray, y: np.ndarray) -> float:
 
 def measure(method: str, name: str, seed: int) -> dict[str, Any]:
     warnings.simplefilter("ignore")
-    x, x_test, y, y_test = split(name, seed)
+    (x, x_test, y, y_test), is_class = split(name, seed), is_of_classes(name)
     if method == "ours":
         os.environ["BNN_PPL_CACHE"] = "off"  # every fit pays for its compilation
-        return ours(x, y, x_test, y_test, is_of_classes(name))
-    centre, unit = (0, 1) if is_of_classes(name) else (y.mean(), y.std())
+        return ours(x, y, x_test, y_test, is_class)
+    centre, unit = (0, 1) if is_class else (y.mean(), y.std())
     began = time.perf_counter()
-    found = PEERS[method](
-        x, y if is_of_classes(name) else (y - centre) / unit, x_test, is_of_classes(name)
-    )
+    found = PEERS[method](x, y if is_class else (y - centre) / unit, x_test, is_class)
     result = {"seconds": time.perf_counter() - began}
-    if is_of_classes(name):
+    if is_class:
         return result | {"loss": log_loss(found, y_test)}
     means = centre + unit * np.asarray(found[0], float)
     rmse = np.sqrt(np.mean((means.mean(axis=1) - y_test) ** 2))

@@ -1,4 +1,4 @@
-"""The default BNNRegressor where the truth is known: noise that varies, and inputs that do nothing."""
+"""The default BNNRegressor on simulated data, with noise that varies and 18 idle inputs."""
 
 import argparse
 from typing import Any

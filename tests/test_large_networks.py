@@ -61,6 +61,21 @@ def test_warm_up_learns_very_different_scales_and_stops():
     assert (steps == steps[:, :1]).all() and idata.sample_stats["n_steps"].mean() < 12
 
 
+def test_only_early_warm_up_confines_a_chain():
+    model = bnn.MLP([1, 1], likelihood="normal", hierarchical=True)
+    target, kernel = make_target(model, ([[0.0], [1.0]], [0.0, 1.0]), {}), bnn.SequentialHMC(model)
+    flung = jnp.zeros(target.dim).at[-1].set(14.0)  # log sigma, 10 standard deviations out
+
+    @jax.jit
+    def after_a_tiny_step(iteration):
+        state = kernel.first_state(target, 100, jax.random.key(0), flung)
+        state = state._replace(i=iteration, adapt_state=state.adapt_state._replace(step_size=1e-6))
+        return kernel.step(target, state, jax.random.key(1)).point.position[-1]
+
+    found = [after_a_tiny_step(iteration) for iteration in (0, 29, 31, 100)]
+    np.testing.assert_allclose(found, [3.5, 3.5, 14, 14], atol=0.01)
+
+
 def test_a_stuck_chain_is_named_though_its_scales_move():
     def stiff():
         numpyro.factor("wall", -1e12 * jnp.square(numpyro.sample("x", dist.Normal())))

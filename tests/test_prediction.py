@@ -27,6 +27,11 @@ def test_probabilities_are_the_mean_over_draws(rows):
     np.testing.assert_array_equal(bnn.predict(MODEL, draws, X[:rows]), expected.argmax(axis=1))
 
 
+def test_one_row_is_scored_in_one_call():
+    probs = bnn.predict_proba(MODEL, MODEL.unflatten(THETA[:250]), X[:1])
+    np.testing.assert_allclose(probs, by_draw(THETA[:250], X[:1]).mean(axis=0), atol=1e-6)
+
+
 def test_labelled_axes_are_read_by_name():
     model = bnn.MLP([2, 2, 2])
     draws = model.unflatten(THETA[:, : model.num_params])

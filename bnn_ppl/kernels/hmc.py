@@ -149,7 +149,10 @@ class SequentialHMC(Kernel):
         tuning, now = state.adapt_state, phase(state.i, state.num_warmup)
         normal, (uniform,) = draw_noise(key, (), target.dim + 1, 1)
         momentum, jitter = normal[:-1], normal[-1]
-        gradient = _with_gradient(target, state.point.position)[1]
+        position = state.point.position
+        start, gradient = _with_gradient(
+            target, jnp.where(now.is_confined, target.confine(position), position)
+        )
         log_factor = step_factor(tuning, gradient) + _JITTER * jitter
         step = tuning.step_size * jnp.exp(log_factor) * tuning.scale
         is_holding = now.holds_late & target.late_coordinates().any()
@@ -165,9 +168,9 @@ class SequentialHMC(Kernel):
         needed = jnp.round(steps / stride).astype(int)
 
         level = jnp.log(uniform) - now.slack
-        path = _follow(target, state.point, momentum, step, stride, needed, level, hastings)
+        path = _follow(target, start, momentum, step, stride, needed, level, hastings)
         has_moved = path.passed == needed
-        point = choose(has_moved, path.point, state.point)
+        point = choose(has_moved, path.point, start)
         point = choose(is_holding, point, target.rescale(random.fold_in(key, 2**32 - 1), point))
 
         # Proposals that an abandoned trajectory never made count as failures.

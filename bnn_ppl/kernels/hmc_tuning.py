@@ -14,6 +14,9 @@ from bnn_ppl.models.target import Target
 # Shares of warm-up: when the noise head joins in, when the exact test begins, when trajectories
 # reach their full length, and when the mass is frozen so that the step can settle.
 _RELEASE, _EXACT, _FULL_LENGTH, _FROZEN = 0.2, 0.6, 0.6, 0.8
+# A chain that starts far up gathers speed on its way down, and can be flung to where it sticks. So
+# for this share of warm-up it is kept within the bulk of the prior.
+_CONFINED = 0.3
 # Before the exact test, a trajectory may gain this much energy: it is only looking for the mass.
 _SLACK = 12.0
 # The mean of exp(-|energy error|) that the step is tuned for until then.
@@ -45,6 +48,7 @@ class Phase(NamedTuple):
     """What an iteration does differently because it is part of warm-up."""
 
     holds_late: Array
+    is_confined: Array
     slack: Array
     closeness_goal: float
     fewest: Array  # this and the next are shares of max_num_steps
@@ -60,6 +64,7 @@ def phase(iteration: Array, num_warmup: Array) -> Phase:
     reach = jnp.clip(done / _FULL_LENGTH, 0.1, 1.0)
     return Phase(
         holds_late=done < _RELEASE,
+        is_confined=done < _CONFINED,
         slack=jnp.where(done < _EXACT, _SLACK, 0.0),
         closeness_goal=_CLOSENESS,
         fewest=jnp.where(done < _EXACT, reach * _FEWEST, 0.0),

@@ -19,6 +19,7 @@ from bnn_ppl.models.target import Point, Target
 
 # NumPyro's init_to_median takes the median of 15 draws, which has about this much of their spread.
 _SPREADS = {init_to_sample: 1.0, init_to_median: 0.32}
+_PLAUSIBLE = 3.0  # standard deviations of the prior
 
 
 class MLPTarget(Target):
@@ -96,6 +97,11 @@ class MLPTarget(Target):
             if "output" in site.axes:
                 mark[self.model.family.num_targets :] = True
         return np.concatenate([mark.ravel() for mark in marks])
+
+    def confine(self, position: Array) -> Array:
+        """Clip each coordinate, if there are learned scales: a huge one saturates a whole layer."""
+        reach = (_PLAUSIBLE if self._prior.scales else np.inf) * self._scales
+        return jnp.clip(position, self._locs - reach, self._locs + reach).astype(position.dtype)
 
     def require_proper_prior(self, sampler: str) -> None:
         """Accept the model: its prior is always proper."""

@@ -91,7 +91,7 @@ class Predictor(ABC):
         room = _BLOCK_VALUES // (total * width)
         # Inputs that cannot be traced are compiled into the program, so batches should be few.
         step = _batch_size(_ROW_BATCHES, min(room, 4 * len(rows))) if self._is_traceable else room
-        step = max(step, _ROW_BATCHES[0])
+        step = 1 if self._scores_one_row else max(step, _ROW_BATCHES[0])
         for first in range(0, len(rows), step):
             chosen = rows[first : first + step]
             given, kept = chosen, np.arange(len(chosen))
@@ -102,6 +102,11 @@ class Predictor(ABC):
             block = self._evaluate(statistic, draws, given, kept, y, (seed, first))
             _refuse_nan(block, chosen)
             yield block
+
+    @property
+    def _scores_one_row(self) -> bool:
+        """Whether to favour latency: no padding, and the draws side by side in one call."""
+        return self.num_rows == 1 and self._key is not None
 
     def _evaluate(
         self,
@@ -120,7 +125,8 @@ class Predictor(ABC):
         else:
             program = Compiled(partial(self._predict, statistic, inputs))
         total = len(next(iter(draws.values())))
-        size = _batch_size(_DRAW_BATCHES, total)
+        is_one_call = self._scores_one_row and total <= _DRAW_BATCHES[-1]
+        size = total if is_one_call else _batch_size(_DRAW_BATCHES, total)
         block: Any = None
         for first in range(0, total, size):
             batch = {name: _padded(v[first : first + size], size) for name, v in draws.items()}
@@ -139,7 +145,7 @@ class Predictor(ABC):
             key = numpyro.prng_key()
             numpyro.deterministic(_RESULT, statistic(self.distribution(inputs), y, key))
 
-        parallel = jax.default_backend() != "cpu"
+        parallel = self._scores_one_row or jax.default_backend() != "cpu"
         predictive = Predictive(model, draws, return_sites=[_RESULT], parallel=parallel)
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), seed[2])
         return predictive(key)[_RESULT]

@@ -103,6 +103,10 @@ class Target:
         """Mark the coordinates that warm-up should hold at 0 until the others fit the data."""
         return np.zeros(self.dim, bool)
 
+    def confine(self, position: Array) -> Array:
+        """Bring a position back to where the prior expects it. Only warm-up may do that."""
+        return position
+
     def ravel(self, latents: Mapping[str, Any]) -> Array:
         """Join sites in the order in which the model declares them."""
         parts = [jnp.ravel(jnp.asarray(latents[name], float)) for name in self.shapes]

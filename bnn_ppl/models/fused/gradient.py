@@ -31,7 +31,7 @@ def can_fuse(model: MLP) -> bool:
         and not model.family.target_axes
         and all(name in _ACTIVATIONS for name in model.activation)
         and model.num_params in _WEIGHTS
-        and not jax.config.jax_enable_x64
+        and not jax.enable_x64.value
         and target_name() is not None
     )
 
@@ -64,6 +64,6 @@ def _gradient(model: MLP, sites: dict[str, Array], rows: Rows) -> dict[str, Arra
         [sites.get("sigma", 1.0), sites.get("df", 1.0), NOISE_FLOOR],
         *weights.values(),
     )
-    noise, *found = call(np.int32(kinds), *(jnp.asarray(values, np.float32) for values in arrays))
+    noise, *found = call(np.array(kinds, "i4"), *(jnp.asarray(values, "f4") for values in arrays))
     gradient = dict(zip([*weights, "sigma", "df"], [*found, *noise], strict=True))
     return {name: values for name, values in gradient.items() if name in sites}
