@@ -35,7 +35,6 @@ typedef struct {
 
 static int round_up(int count, int step) { return (count + step - 1) / step * step; }
 
-// The C library's exp and log do not vectorize. These are good to about 1e-7.
 typedef union {
   float value;
   uint32_t bits;
@@ -43,13 +42,15 @@ typedef union {
 
 static inline float clip(float x, float low, float high) { return fminf(fmaxf(x, low), high); }
 
+// The C library's exp and log do not vectorize. These are good to about six digits.
 static inline float quick_exp(float x) {
   // e^x = 2^n e^t. Adding 1.5 x 2^23 rounds n and leaves it in the lowest bits.
   x = clip(x, -80, 80);
   Bits n = {x * 1.44269504f + 12582912.0f};
   float t = x - (n.value - 12582912.0f) * 0.69314718f;
-  float u = t * t; // Estrin's form of the series has short chains of operations
-  Bits power = {1 + t + u * (1 / 2.f + t * (1 / 6.f) + u * (1 / 24.f + t * (1 / 120.f) + u * (1 / 720.f)))};
+  // Estrin's form of the series has short chains of operations.
+  float u = t * t, tail = 1 / 24.f + t * (1 / 120.f) + u * (1 / 720.f);
+  Bits power = {1 + t + u * (1 / 2.f + t * (1 / 6.f) + u * tail)};
   power.bits += n.bits << 23;
   return power.value;
 }
@@ -127,7 +128,8 @@ static void class_deltas(const Unit *logits, int count, const float *labels, con
     return;
   }
   Unit largest = logits[0], total = {0};
-  for (int k = 1; k < count; k++) EACH_ROW largest.row[r] = fmaxf(logits[k].row[r], largest.row[r]);
+  for (int k = 1; k < count; k++)
+    EACH_ROW largest.row[r] = fmaxf(logits[k].row[r], largest.row[r]);
   for (int k = 0; k < count; k++)
     EACH_ROW total.row[r] += delta[k].row[r] = quick_exp(logits[k].row[r] - largest.row[r]);
   for (int k = 0; k < count; k++)
@@ -176,12 +178,14 @@ static float total(const float *values, int count) {
 }
 
 static void *take(char *memory, size_t *used, size_t bytes) {
-  *used += (bytes + 63) / 64 * 64;
-  return memory ? memory + *used - (bytes + 63) / 64 * 64 : NULL;
+  size_t start = *used;
+  *used += (bytes + 63) / 64 * 64; // whole cache lines
+  return memory ? memory + start : NULL;
 }
 
 // Give the bytes that the layers need; and divide `memory` among them, unless it is NULL.
-static size_t lay_out(Layer *layers, int depth, XLA_FFI_Buffer **matrices, char *memory, Unit **out) {
+static size_t lay_out(Layer *layers, int depth, XLA_FFI_Buffer **matrices, char *memory,
+                      Unit **out) {
   size_t used = 0;
   int widest = 0;
   for (int j = 0; j < depth; j++) {
@@ -212,7 +216,8 @@ static void backward(const Layer *layers, int depth) {
   for (const Layer *layer = layers + depth - 1; layer > layers; layer--) {
     add_to_gradient(layer);
     Unit *before = layer[-1].delta;
-    multiply(layer->weights, 1, layer->columns, layer->delta, layer->outputs, before, layer->inputs);
+    multiply(layer->weights, 1, layer->columns, layer->delta, layer->outputs, before,
+             layer->inputs);
     for (int k = 0; k < layer->inputs; k++)
       for (int v = 0; v < VECTORS; v++) before[k].vector[v] *= layer->slope[k].vector[v];
   }
@@ -223,6 +228,7 @@ static void backward(const Layer *layers, int depth) {
 // weights (blocks, rows); the noise; then each layer's matrix and biases.
 // Results: the gradient of the noise, and of each matrix and its biases.
 XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
+  // XLA's first call only asks which version of its interface this was built for.
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
     XLA_FFI_Metadata *metadata = ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata;
     metadata->api_version = (XLA_FFI_Api_Version){XLA_FFI_Api_Version_STRUCT_SIZE, NULL,

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -22,13 +23,16 @@ _FLAGS = (
 ).split()
 _MOST_SECONDS = 60
 
+_lock = threading.Lock()
+
 
 def target_name() -> str | None:
     """Give the name by which XLA calls the gradient, or None where JAX must compute it."""
     compiler = os.environ.get("BNN_PPL_CC") or "cc"
     is_wanted = compiler.lower() not in ("off", "0", "false")
     is_suited = sys.platform == "linux" and jax.default_backend() == "cpu"
-    return _registered(compiler) if is_wanted and is_suited else None
+    with _lock:  # XLA refuses a name that is registered twice
+        return _registered(compiler) if is_wanted and is_suited else None
 
 
 @cache
@@ -37,7 +41,7 @@ def _registered(compiler: str) -> str | None:
         return None
     source = files(__package__).joinpath("gradient.c").read_bytes()
     # A compiled program holds this name, so one that is stored never calls other code.
-    name = f"bnn_ppl_{hashlib.sha256(source + f'{command}{_FLAGS}'.encode()).hexdigest()[:16]}"
+    name = f"bnn_ppl_{hashlib.sha256(source + f'{compiler}{_FLAGS}'.encode()).hexdigest()[:16]}"
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "gradient.so"
