@@ -68,7 +68,7 @@ def test_only_early_warm_up_confines_a_chain():
 
     @jax.jit
     def after_a_tiny_step(iteration):
-        state = kernel.first_state(target, 100, jax.random.key(0), flung)
+        state = kernel.first_state(target, 100, jax.random.key(0), target.unravel(flung))
         state = state._replace(i=iteration, adapt_state=state.adapt_state._replace(step_size=1e-6))
         return kernel.step(target, state, jax.random.key(1)).point.position[-1]
 
@@ -102,6 +102,7 @@ def test_size_chooses_the_kernel():
         assert chosen(lambda x, y: bnn.MLP([2, 50, 1])(x, y), 100) is bnn.ParallelTempering
 
 
+@pytest.mark.slow
 def test_a_default_fit_without_a_ladder_still_gives_the_evidence(monkeypatch):
     monkeypatch.setattr(dispatch, "LARGE_WEIGHTS", 1)
     idata = quiet_sample(bnn.MLP([1, 1]), [[1.0]], [1])

@@ -29,6 +29,7 @@ def cut_checkpoint(name, folder):
 
 
 @pytest.mark.parametrize("name", released.RUNS)
+@pytest.mark.slow
 def test_a_cut_checkpoint_resumes_to_the_uninterrupted_draws(name, tmp_path):
     # Each file ends within a record, after 6 of the 12 draws.
     draws = bnn.get_samples(released.run(name, checkpoint=cut_checkpoint(name, tmp_path)), True)
@@ -58,6 +59,7 @@ def test_old_results_open(name, writer):
     assert "predictions" in bnn.convergence_report(idata).decisive
 
 
+@pytest.mark.slow
 def test_a_regressor_from_before_steps_opens_and_resumes(tmp_path, quick_compiles):
     known = np.loadtxt(FORMATS / "regressor-0.2.0.csv")
     saved = bnn.load(FORMATS / "regressor-0.2.0.nc")

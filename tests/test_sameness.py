@@ -69,6 +69,7 @@ def nested_jit(y):
     ],
     ids=["closure", "nested-jit", "partial", "global", "callback"],
 )
+@pytest.mark.slow
 def test_other_captured_data_give_another_posterior(make, monkeypatch):
     for value in (-3.0, 3.0):
         monkeypatch.setitem(globals(), "DATA", np.full(300, value, np.float32))
@@ -145,6 +146,7 @@ def test_a_checkpoint_refuses_other_data_however_they_come(tmp_path, monkeypatch
             walk(model, checkpoint=path)
 
 
+@pytest.mark.slow
 def test_a_worker_with_other_globals_is_refused(monkeypatch):
     monkeypatch.setitem(globals(), "DATA", DATA + 3)
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -167,6 +169,7 @@ print(len(compiled), before == jax.config.values)
 """
 
 
+@pytest.mark.slow
 def test_the_disk_cache_hits_only_the_same_program(tmp_path):
     def run(*values):
         env = {"BNN_PPL_CACHE": str(tmp_path / "cache"), "JAX_COMPILATION_CACHE_DIR": ""}
@@ -180,7 +183,7 @@ def test_the_disk_cache_hits_only_the_same_program(tmp_path):
 
 
 def test_the_disk_cache_is_bounded_private_and_optional(tmp_path, monkeypatch):
-    monkeypatch.setattr(_cache, "_MOST_BYTES", 250)
+    monkeypatch.setattr(_cache, "_MOST_BYTES", 300)
     (tmp_path / "notes.program").write_text("somebody's notes")
     for k in range(5):
         _cache._store(path := tmp_path / f"{k:064x}.program", bytes(100))

@@ -96,6 +96,7 @@ def test_numpyro_kernels_run(kernel, chains):
     assert conjugate_error(idata.posterior) < Z_LIMIT
 
 
+@pytest.mark.slow
 def test_the_accelerator_path_samples_the_same_posterior(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # vectorizes chains and rungs
     kernel = bnn.ParallelTempering(conjugate, num_rungs=3)
