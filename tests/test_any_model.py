@@ -205,4 +205,5 @@ def test_any_likelihood_gets_a_verdict(observe):
     idata = quiet_sample(bnn.RandomWalkMetropolis(model, 0.3), X, X, num_samples=50, num_chains=2)
     report = bnn.convergence_report(idata)
     assert "predictions" in report.decisive or "could not be checked" in report.notes[0]
+    assert np.isfinite(report.prediction_error or 0.0)
     assert bnn.sample_predictive(model, idata).posterior_predictive["y"].shape == (2, 50, 40, 2)

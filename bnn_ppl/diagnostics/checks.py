@@ -56,7 +56,7 @@ def check_chains(
     log_likelihood = _log_likelihood(idata, groups, training)
     if predictors:
         report = _compare_predictions(report, predictors, sites)
-    else:
+    if not report.decisive:
         report = replace(report, decisive={"parameters": mixing(draws)})
     if log_likelihood is not None:
         log_likelihood = log_likelihood.reshape(chains, size)
@@ -152,7 +152,12 @@ def recall(idata: Any) -> tuple[ConvergenceReport | None, bool]:
 def _compare_predictions(
     report: ConvergenceReport, predictors: Sequence[Predictor], sites: dict[str, np.ndarray]
 ) -> ConvergenceReport:
-    found = [agreement(p, p.read(sites), report.num_chains) for p in predictors]
+    with np.errstate(invalid="ignore"):
+        found = [agreement(p, p.read(sites), report.num_chains) for p in predictors]
+    # An error of NaN exceeds no limit, and so would pass for stable.
+    if not all(np.isfinite(site.slowest).all() and np.isfinite(site.error) for site in found):
+        note = "The predictions could not be checked: their mean or spread is infinite."
+        return replace(report, notes=(*report.notes, note))
     worst = max(found, key=lambda site: site.error / site.limit)
     slowest = np.concatenate([site.slowest * (worst.limit / site.limit) for site in found], axis=-1)
     has_spread = report.num_chains > 1
