@@ -37,7 +37,7 @@ def measure(inputs: int, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     seeds = range(parser.parse_args().seeds)
     print_header("Inputs", "Negative log density", "Coverage: quiet", "noisy", "The 2 ranked first")
     for inputs in (20, 2):
