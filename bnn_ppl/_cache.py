@@ -33,7 +33,7 @@ def compile_or_load(
     path = _path(f"{identity} {jax.local_device_count()} {os.environ.get('XLA_FLAGS')}")
     # The cache only saves time, so no failure of it may stop a fit.
     with suppress(Exception):
-        if payload := _read(path):
+        if path and (payload := _read(path)):
             trees = (lowered.in_tree, lowered.out_tree)
             return serialize_executable.deserialize_and_load(
                 payload, *trees, backend=device.client, execution_devices=[device]
@@ -48,11 +48,12 @@ def compile_or_load(
 
 def built_or_loaded(key: str, build: Callable[[], bytes]) -> bytes:
     """Load the machine code that `key` identifies, or build and store it."""
-    if (payload := _read(path := _path(key))) is None:
+    if (path := _path(key)) is None:
+        return build()
+    if (payload := _read(path)) is None:
         payload = build()
-        if path:
-            with suppress(OSError):
-                _store(path, payload)
+        with suppress(OSError):
+            _store(path, payload)
     return payload
 
 
@@ -61,11 +62,11 @@ def _path(identity: str) -> Path | None:
     return (folder := _folder()) and folder / f"{name}{_SUFFIX}"
 
 
-def _read(path: Path | None) -> bytes | None:
+def _read(path: Path) -> bytes | None:
     """Give what is stored at `path`, if that is whole."""
     with suppress(OSError):
-        content = path.read_bytes() if path else b""
-        if path and content[:_DIGEST_BYTES] == _checksum(path, payload := content[_DIGEST_BYTES:]):
+        content = path.read_bytes()
+        if content[:_DIGEST_BYTES] == _checksum(path, payload := content[_DIGEST_BYTES:]):
             with suppress(OSError):
                 path.touch()
             return payload

@@ -82,7 +82,7 @@ def parallel_coordinates(draws: Any, *, num_lines: int = 100, ax: Axes | None = 
     Axes
     """
     theta = np.concatenate(_flat(draws))
-    count = min(len(theta), whole_number("num_lines", num_lines))
+    count = whole_number("num_lines", num_lines)
     index = np.arange(1, theta.shape[1] + 1)
     ax = new_axes(ax)
     lines = theta[evenly_spaced(len(theta), count)]
