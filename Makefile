@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests run on fixed versions, so that another project's release cannot break them unseen.
+PINS := .ci/constraints.txt
 
 # Two workers fill the cores already.
 test test-slow test-docs: export OPENBLAS_NUM_THREADS = 1
 
-.PHONY: demo test test-slow test-docs lint docs bench-setup
+.PHONY: demo test test-slow test-docs lint docs bench-setup pins
 
 demo: $(VENV)/.has-demo
 	$(BIN)/bnn-ppl demo
@@ -29,6 +31,10 @@ docs: $(VENV)/.has-dev
 
 bench-setup: $(VENV)/.has-bench
 
+pins: | $(VENV)/.created
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev \
+	    --no-annotate --custom-compile-command 'make pins' pyproject.toml --output-file $(PINS)
+
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
@@ -36,8 +42,8 @@ $(VENV)/.created:
 	@touch $@
 
 # uv is several times faster, but only pip reads pip's configuration.
-$(VENV)/.has-%: TARGET = '.$(if $(filter demo,$*),,[$*])'
-$(VENV)/.has-%: pyproject.toml | $(VENV)/.created
+$(VENV)/.has-%: TARGET = '.$(if $(filter demo,$*),,[$*])' $(if $(filter dev,$*),-c $(PINS))
+$(VENV)/.has-%: pyproject.toml $(PINS) | $(VENV)/.created
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable $(TARGET) \
 	    || $(BIN)/python -m pip install --quiet --editable $(TARGET)
 	@touch $@

@@ -50,6 +50,13 @@ def rank_promotion():
         yield
 
 
+@pytest.fixture
+def exact_products():
+    """On a GPU, a matrix product in a user's model keeps only about three digits by default."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @pytest.fixture(scope="session")
 def xor():
     return bnn.datasets.load("noisy_xor")

@@ -101,7 +101,8 @@ def assert_same(first, second):
 
 def python(*arguments, env=None, **options):
     """Start a new interpreter that can import these helpers."""
-    env = os.environ | {"PYTHONPATH": str(TESTS), "MPLBACKEND": "agg"} | (env or {})
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"PYTHONPATH": path, "MPLBACKEND": "agg"} | (env or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, arguments)], env=env, **pipes, **options)
 

@@ -128,7 +128,7 @@ def test_a_weight_is_a_repeated_row_on_every_path(monkeypatch):
         monkeypatch.setattr(rows, "_SMALLEST_BLOCK", smallest)
         arguments = make_problem(RICH, ROWS, {}).arguments
         (packed,), _ = arguments.join(arguments.arrays)
-        assert packed.in_blocks == (smallest == 8)
+        assert packed.in_blocks == (smallest == 8 and jax.default_backend() == "cpu")
         targets += [make_target(RICH, (packed,), {}), Target(RICH, (packed,), {})]
     position = jnp.linspace(-0.6, 0.5, repeated.dim)
 

@@ -12,7 +12,7 @@ from jax import Array, lax, random
 from numpyro.infer import init_to_sample
 
 from bnn_ppl._checks import number_between, one_of, whole_number
-from bnn_ppl.kernels.base import Kernel, gradient_exists
+from bnn_ppl.kernels.base import Kernel, Pace, gradient_exists
 from bnn_ppl.kernels.ladder import MOST_RUNGS, equalize, first_ladder, interpolate, respace
 from bnn_ppl.kernels.moves import Outcome, Proposal, decide, draw_noise, has_diverged, trajectory
 from bnn_ppl.kernels.population import RUNG_DIMS, each_member, members, population_fields, replicate
@@ -107,6 +107,8 @@ class ParallelTempering(Kernel):
         *statistic_dims,
         *("diverging", "num_steps", "communication_barrier", "round_trips"),
     )
+    # A run that has yet to see a rare long stay in one mode can state 60% of its true error.
+    pace: ClassVar = Pace(worst_error_goal=0.3)
 
     def __init__(
         self,
