@@ -44,9 +44,14 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
-def repeated(step: Callable, start: Any, data: Any, count: int) -> Callable[[], Any]:
-    """Give a function that applies `step` many times on every core, as chains do."""
-    run = jax.jit(lambda z, data: lax.fori_loop(0, count, lambda _, z: step(z, data), z))
+def repeated(make_step: Callable, start: Any, data: Any, count: int) -> Callable[[], Any]:
+    """Give a function that makes a step from `data` and repeats it on every core, as chains do."""
+
+    @jax.jit
+    def run(z: jax.Array, data: Any) -> jax.Array:
+        step = make_step(data)
+        return lax.fori_loop(0, count, lambda _, z: step(z), z)
+
     data = jax.device_put(data)
     return lambda: on_threads(lambda _: run(start, data), range(CORES))
 
@@ -56,26 +61,28 @@ def gradient_cost(layers: tuple[int, ...], rows: int) -> list[str]:
     x, y = problem(layers, rows)
     size = bnn.MLP(layers).num_params
     count, start = (
-        max(3, int(4e9 / (rows * (size + 200)))),
+        max(3, int(1e9 / (rows * (size + 200)))),
         np.linspace(-0.3, 0.3, size, dtype="f4"),
     )
+
+    def ascent(density: Callable) -> Callable:
+        return lambda z: z + 1e-9 * jax.grad(density)(z)
 
     def ours(model: bnn.MLP) -> Callable[[], Any]:
         arguments = make_problem(model, (x, y), {}).arguments
 
-        def density(z: jax.Array, arrays: Any) -> jax.Array:
-            return make_target(model, *arguments.join(arrays)).evaluate(z).log_density()
+        def make_step(arrays: Any) -> Callable:
+            target = make_target(model, *arguments.join(arrays))
+            return ascent(lambda z: target.evaluate(z).log_density())
 
-        return repeated(
-            lambda z, a: z + 1e-9 * jax.grad(density)(z, a), start, arguments.arrays, count
-        )
+        return repeated(make_step, start, arguments.arrays, count)
 
-    def textbook(z: jax.Array, data: Any) -> jax.Array:
-        return sum(part(z) for part in textbook_parts(layers, *data))
+    def textbook(data: Any) -> Callable:
+        return ascent(lambda z: sum(part(z) for part in textbook_parts(layers, *data)))
 
-    peer = repeated(lambda z, data: z + 1e-9 * jax.grad(textbook)(z, data), start, (x, y), count)
+    peer = repeated(textbook, start, (x, y), count)
     times = race(
-        {"ours": ours(bnn.MLP(layers)), "smelu": ours(bnn.MLP(layers, "smelu")), "peer": peer}, 5
+        {"ours": ours(bnn.MLP(layers)), "smelu": ours(bnn.MLP(layers, "smelu")), "peer": peer}, 20
     )
     sigmoid, smelu, peer = (1e9 * best / (count * rows) for _, best in times.values())
     # Each layer has three matrix products, but the first needs no gradient of its inputs.
@@ -92,7 +99,9 @@ def gradient_cost(layers: tuple[int, ...], rows: int) -> list[str]:
 def product_rate() -> str:
     """Time a product of large square matrices, the most that XLA gets from a core."""
     square, count = np.eye(512, dtype="f4"), 100
-    best = race({"product": repeated(lambda a, b: a @ b, square, square, count)})["product"][1]
+    best = race({"product": repeated(lambda b: lambda a: a @ b, square, square, count)})["product"][
+        1
+    ]
     return f"A large matrix product: {2 * 512**3 * count / best / 1e9:.0f} GFLOP/s a core"
 
 

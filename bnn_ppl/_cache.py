@@ -57,6 +57,11 @@ def built_or_loaded(key: str, build: Callable[[], bytes]) -> bytes:
     return payload
 
 
+def is_off(setting: str) -> bool:
+    """Tell whether an environment variable's value turns its feature off."""
+    return setting.lower() in ("off", "0", "false")
+
+
 def _path(identity: str) -> Path | None:
     name = hashlib.sha256(f"{identity} {_machine()}".encode()).hexdigest()
     return (folder := _folder()) and folder / f"{name}{_SUFFIX}"
@@ -76,7 +81,7 @@ def _read(path: Path) -> bytes | None:
 def _folder() -> Path | None:
     """Find the cache, unless it is off or another user could write to it."""
     chosen = os.environ.get("BNN_PPL_CACHE", "")
-    if chosen.lower() in ("off", "0", "false") or jax.config.values["jax_compilation_cache_dir"]:
+    if is_off(chosen) or jax.config.values["jax_compilation_cache_dir"]:
         return None
     try:
         base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")

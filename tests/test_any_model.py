@@ -17,7 +17,9 @@ from scipy import special, stats
 
 import bnn_ppl as bnn
 
-pytestmark = pytest.mark.usefixtures("quick_compiles", "rank_promotion", "no_search", "exact_products")
+pytestmark = pytest.mark.usefixtures(
+    "quick_compiles", "rank_promotion", "no_search", "exact_products"
+)
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2)).astype(np.float32)

@@ -12,8 +12,8 @@ needs_c = pytest.mark.skipif(library.target_name() is None, reason="C is not use
 STUDENT = {"likelihood": "student_t", "heteroscedastic": True}
 CASES = [
     (bnn.MLP([30, 16, 16, 3]), 2500),  # in blocks
-    (bnn.MLP([7, 9, 5, 1], ["relu", "smelu"]), 72),
-    (bnn.MLP([11, 14]), 73),
+    (bnn.MLP([7, 9, 5, 1], ["relu", "smelu"]), 96),
+    (bnn.MLP([11, 14]), 97),
     (bnn.MLP([1, 10, 9, 1], "silu", likelihood="normal"), 1),
     (bnn.MLP([5, 17, 1], "tanh", likelihood="normal", heteroscedastic=True), 100),
     (bnn.MLP([5, 17, 1], "tanh", likelihood="student_t"), 100),

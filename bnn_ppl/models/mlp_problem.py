@@ -11,6 +11,7 @@ from jax import lax
 from bnn_ppl._compile import Compiled
 from bnn_ppl.models.arguments import Arguments
 from bnn_ppl.models.frames import column_names, row_index
+from bnn_ppl.models.fused.gradient import can_fuse, with_tiles
 from bnn_ppl.models.mlp import latent_sites, log_densities, read_rows, weight_shapes
 from bnn_ppl.models.mlp_predictor import MLPPredictor
 from bnn_ppl.models.predictor import Predictor
@@ -33,8 +34,8 @@ class MLPProblem(Problem):
         rows = read_rows(self.model, *self.args)
         if rows.weights is not True:
             rows = read_rows(self.model, *(values[rows.weights > 0] for values in self.args))
-        blocks = count_blocks(len(rows.targets), sum(self.model.layers))
-        return Arguments.split((pack(rows, blocks),), {})
+        rows = pack(rows, count_blocks(len(rows.targets), sum(self.model.layers)))
+        return Arguments.split((with_tiles(rows) if can_fuse(self.model) else rows,), {})
 
     @cached_property
     def key(self) -> Hashable:
@@ -99,7 +100,7 @@ class MLPProblem(Problem):
             raise ValueError(
                 "y is missing. Pass the targets after x; for prior draws use model.sample_prior."
             )
-        columns, y, weights = read_rows(model, **given)
+        columns, y, weights, _ = read_rows(model, **given)
         x = columns.T.copy()
         model.family.check_fit(y if weights is True else y[weights > 0])
         weighted = {} if weights is True else {"sample_weight": weights}

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, random
 from numpyro.infer import init_to_median, init_to_sample
 
-from bnn_ppl.models.fused.gradient import can_fuse, fused_log_likelihood
+from bnn_ppl.models.fused.gradient import can_fuse, fused_log_likelihood, with_tiles
 from bnn_ppl.models.mlp import MLP, derived_sites, latent_sites, log_likelihood, read_rows
 from bnn_ppl.models.priors import Prior
 from bnn_ppl.models.rescaling import rescale
@@ -30,11 +30,12 @@ class MLPTarget(Target):
         super().__init__(model, args, kwargs)
         self.num_mirror_noise = num_noise(model)
         self.is_smooth = all(isinstance(name, str) for name in model.activation)
-        self._log_likelihood = fused_log_likelihood if can_fuse(model) else log_likelihood
-        self._rows = rows = read_rows(model, *self._args, **self._kwargs)
+        rows = read_rows(model, *self._args, **self._kwargs)
         blocks = 1 if rows.in_blocks else count_blocks(rows.columns.shape[1], sum(model.layers))
-        if blocks > 1:
-            self._rows = pack(rows, blocks)
+        self._rows = pack(rows, blocks) if blocks > 1 else rows
+        self._log_likelihood: Callable = log_likelihood
+        if can_fuse(model):
+            self._rows, self._log_likelihood = with_tiles(self._rows), fused_log_likelihood
         sizes = [site.size for site in self._latents]
         self._locs = np.repeat([site.loc for site in self._latents], sizes)
         self._scales = np.repeat([site.scale for site in self._latents], sizes)

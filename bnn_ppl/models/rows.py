@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     columns: Any  # (features, rows)
     targets: Any
     weights: Any  # 0 on the padding; boolean, or just True, if the rows have no sample weights
+    tiles: Any = None  # the same three as the gradient in C reads them
 
     @property
     def in_blocks(self) -> bool:
@@ -52,7 +53,9 @@ def pack(rows: Rows, blocks: int) -> Rows:
 
 def weighted_sum(by_row: Callable[[Any, Rows], Array], params: Any, rows: Rows) -> Array:
     """Sum ``by_row(params, rows)`` with the rows' weights."""
-    return (_sum_blocks if rows.in_blocks else _sum_block)(by_row, params, rows)
+    return (_sum_blocks if rows.in_blocks else _sum_block)(
+        by_row, params, rows._replace(tiles=None)
+    )
 
 
 def _sum_block(by_row: Callable, params: Any, rows: Rows) -> Array:

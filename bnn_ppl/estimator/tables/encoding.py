@@ -65,8 +65,7 @@ class Encoding:
         coders = {k: choose_coder(table, k, counts) for k in range(table.shape[1])}
         names = [str(name) for name in table.columns] if named else None
         self = cls(names, len(coders), {k: c for k, c in coders.items() if c is not None})
-        if with_steps:
-            self._add_steps(table, counts)
+        self._limit_steps(_MOST_STEPS if with_steps else 0)
         return self
 
     @property
@@ -176,17 +175,12 @@ class Encoding:
         """Name the original columns."""
         return self.names or [f"x{k}" for k in range(self.num_columns)]
 
-    def _add_steps(self, table: pd.DataFrame, counts: np.ndarray) -> None:
-        """Give steps to the columns with the fewest values, for as long as there is room."""
-        options = [
-            (coder, coder.possible_steps(coder.read(table.iloc[:, k], "X"), counts))
-            for k, coder in self.coders.items()
-            if isinstance(coder, Quantity)
-        ]
-        room = _MOST_STEPS
-        for coder, steps in sorted(options, key=lambda option: len(option[1])):
-            if (room := room - len(steps)) >= 0:
-                coder.steps = steps
+    def _limit_steps(self, room: int) -> None:
+        """Keep the steps of the columns with the fewest values, for as long as there is room."""
+        quantities = [coder for coder in self.coders.values() if isinstance(coder, Quantity)]
+        for coder in sorted(quantities, key=lambda coder: len(coder.steps)):
+            if (room := room - len(coder.steps)) < 0:
+                coder.steps = []
 
 
 def _made_distinct(names: list[str]) -> list[str]:

@@ -44,16 +44,10 @@ class Quantity:
             if kind == "date" and span >= 1.5 * period and _resolves(values, period):
                 sine, cosine = np.average(_waves(values, period), axis=1, weights=totals).tolist()
                 self.cycles.append([cycle, sine, cosine])
+        is_few = len(values) in _STEP_COUNTS and totals.mean() >= _ROWS_A_STEP
+        if is_few and kind == "number" and self.scaling.suffixes():
+            self.steps = np.column_stack([values, totals / totals.sum()]).tolist()
         return self
-
-    def possible_steps(self, values: np.ndarray, counts: np.ndarray) -> list[list[float]]:
-        """Give the `steps` that the training values would have; none unless they are few."""
-        present = ~np.isnan(values)
-        distinct, codes = np.unique(values[present], return_inverse=True)
-        totals = np.bincount(codes, counts[present])
-        is_few = len(distinct) in _STEP_COUNTS and totals.mean() >= _ROWS_A_STEP
-        is_suited = is_few and self.kind == "number" and self.scaling.suffixes()
-        return np.column_stack([distinct, totals / totals.sum()]).tolist() if is_suited else []
 
     def suffixes(self) -> list[str]:
         """Give what each input's name adds to the column's."""

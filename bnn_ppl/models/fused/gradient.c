@@ -11,10 +11,11 @@
 enum { CLASSES, NORMAL, STUDENT_T };
 enum { SIGMOID, TANH, RELU, SILU, SMELU };
 
-// 4 x 3 running sums and their factors fill the 16 vector registers of AVX2.
-enum { LANES = 8, VECTORS = 9, TILE = LANES * VECTORS, FOUR = 4, THREE = 3 };
+// 4 x 3 running sums and their factors fill the 16 vector registers of AVX2. TILE and THREE
+// are _TILE and _INPUT_MULTIPLE in gradient.py.
+enum { LANES = 8, VECTORS = 12, TILE = LANES * VECTORS, FOUR = 4, THREE = 3 };
 
-typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
+typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
 // One unit's values for a tile of rows.
 typedef union {
   Vector vector[VECTORS];
@@ -31,6 +32,7 @@ typedef struct {
 } Layer;
 
 #define EACH_ROW for (int r = 0; r < TILE; r++)
+#define EACH_VALUE for (int k = 0; k < count; k++)
 #define UNROLLED(k, count) _Pragma("GCC unroll 4") for (int k = 0; k < count; k++)
 
 static int round_up(int count, int step) { return (count + step - 1) / step * step; }
@@ -42,15 +44,14 @@ typedef union {
 
 static inline float clip(float x, float low, float high) { return fminf(fmaxf(x, low), high); }
 
-// The C library's exp and log do not vectorize. These are good to about six digits.
+// The C library's exp, log and tanh do not vectorize. These are good to about six digits.
 static inline float quick_exp(float x) {
-  // e^x = 2^n e^t. Adding 1.5 x 2^23 rounds n and leaves it in the lowest bits.
+  // e^x = 2^n 2^t. Adding 1.5 x 2^23 rounds n and leaves it in the lowest bits.
   x = clip(x, -80, 80);
   Bits n = {x * 1.44269504f + 12582912.0f};
-  float t = x - (n.value - 12582912.0f) * 0.69314718f;
-  // Estrin's form of the series has short chains of operations.
-  float u = t * t, tail = 1 / 24.f + t * (1 / 120.f) + u * (1 / 720.f);
-  Bits power = {1 + t + u * (1 / 2.f + t * (1 / 6.f) + u * tail)};
+  float t = x * 1.44269504f - (n.value - 12582912.0f);
+  // The quartic with the least relative error for |t| <= 1/2.
+  Bits power = {1 + t * (0.6931242f + t * (0.24024099f + t * (0.05590642f + t * 0.00958285f)))};
   power.bits += n.bits << 23;
   return power.value;
 }
@@ -64,7 +65,18 @@ static inline float quick_log(float x) {
   return n * 0.69314718f + 2 * s * (1 + q * (1 / 3.f + q * (1 / 5.f + q * (1 / 7.f))));
 }
 
-static inline float sigmoid(float x) { return 1 / (1 + quick_exp(-x)); }
+// c tanh(c x), by the ratio of polynomials with the least error up to 7, which is 1e-6.
+// The compiler folds c into the coefficients.
+static inline float scaled_tanh(float c, float x) {
+  x = clip(x, -7 / c, 7 / c);
+  float u = x * x, c2 = c * c, c4 = c2 * c2, c6 = c4 * c2, c8 = c4 * c4;
+  float tail = c6 * 2.2769747e-3f + u * (c8 * 3.9299454e-6f);
+  float above = c2 * .99999569f + u * (c4 * .12302167f + u * tail);
+  float below = 1 + u * (c2 * .45634015f + u * (c4 * .021072113f + u * (c6 * 1.423493e-4f)));
+  return x * above / below;
+}
+
+static inline float sigmoid(float x) { return 0.5f + scaled_tanh(0.5f, x); }
 
 static double digamma(double x) {
   double sum = 0;
@@ -72,16 +84,20 @@ static double digamma(double x) {
   return sum + log(x) - 1 / (2 * x) - 1 / (12 * x * x) + 1 / (120 * x * x * x * x);
 }
 
-// out[i] = the sum over k of matrix[i * down + k * across] * in[k]
-static void multiply(const float *matrix, int down, int across, const Unit *in, int inputs,
-                     Unit *out, int outputs) {
+// out[i] = the sum over k of matrix[i * down + k * across] * in[k]. That is multiplied by slope[i]
+// on the way back. With no slope, the bias that follows row i of the matrix is added.
+__attribute__((always_inline)) static inline void
+multiply(const float *matrix, int down, int across, const Unit *in, int inputs, const Unit *slope,
+         Unit *out, int outputs) {
   for (int i = 0; i < outputs; i += FOUR)
     for (int v = 0; v < VECTORS; v += THREE) {
       Vector sum[FOUR][THREE] = {0};
+      if (!slope) UNROLLED(a, FOUR) UNROLLED(b, THREE) sum[a][b] += matrix[(i + a) * down + inputs];
       for (int k = 0; k < inputs; k++)
         UNROLLED(a, FOUR) UNROLLED(b, THREE)
           sum[a][b] += matrix[(i + a) * down + k * across] * in[k].vector[v + b];
-      UNROLLED(a, FOUR) UNROLLED(b, THREE) out[i + a].vector[v + b] = sum[a][b];
+      UNROLLED(a, FOUR) UNROLLED(b, THREE)
+        out[i + a].vector[v + b] = slope ? sum[a][b] * slope[i + a].vector[v + b] : sum[a][b];
     }
 }
 
@@ -99,25 +115,23 @@ static void add_to_gradient(const Layer *layer) {
     }
 }
 
-static void activate(int kind, const float *restrict g, float *restrict h, float *restrict slope) {
+static void activate(int kind, int count, float *restrict h, float *restrict slope) {
   switch (kind) {
     case SIGMOID:
-      EACH_ROW h[r] = sigmoid(g[r]), slope[r] = h[r] * (1 - h[r]);
+      EACH_VALUE h[k] = sigmoid(h[k]), slope[k] = h[k] - h[k] * h[k];
       break;
     case TANH:
-      EACH_ROW h[r] = 2 * sigmoid(2 * g[r]) - 1, slope[r] = 1 - h[r] * h[r];
+      EACH_VALUE h[k] = scaled_tanh(1, h[k]), slope[k] = 1 - h[k] * h[k];
       break;
     case RELU:
-      EACH_ROW slope[r] = g[r] > 0, h[r] = slope[r] * g[r];
+      EACH_VALUE slope[k] = h[k] > 0, h[k] *= slope[k];
       break;
     case SILU:
-      EACH_ROW {
-        float s = sigmoid(g[r]);
-        h[r] = g[r] * s, slope[r] = s + h[r] * (1 - s);
-      }
+      EACH_VALUE slope[k] = sigmoid(h[k]);
+      EACH_VALUE h[k] *= slope[k], slope[k] += h[k] * (1 - slope[k]);
       break;
     case SMELU:
-      EACH_ROW slope[r] = clip((g[r] + 1) / 2, 0, 1), h[r] = slope[r] * (g[r] + 1 - slope[r]);
+      EACH_VALUE slope[k] = clip((h[k] + 1) / 2, 0, 1), h[k] = slope[k] * (h[k] + 1 - slope[k]);
   }
 }
 
@@ -161,16 +175,6 @@ static void real_deltas(int kind, const float *noise, const Unit *out, int has_h
   }
 }
 
-// Copy up to a tile of rows. Those that are lacking become zeros, and so have no weight.
-static void load(Unit *unit, const float *values, int64_t available) {
-  if (available < TILE) {
-    memcpy(memset(unit, 0, sizeof(Unit)), values, available * sizeof(float));
-    return;
-  }
-  for (int v = 0; v < VECTORS; v++) memcpy(&unit->vector[v], values + v * LANES, sizeof(Vector));
-  for (int r = 0; r < TILE; r += 16) __builtin_prefetch(values + TILE + r, 0, 2);
-}
-
 static float total(const float *values, int count) {
   float sum = 0;
   for (int k = 0; k < count; k++) sum += values[k];
@@ -187,7 +191,6 @@ static void *take(char *memory, size_t *used, size_t bytes) {
 static size_t lay_out(Layer *layers, int depth, XLA_FFI_Buffer **matrices, char *memory,
                       Unit **out) {
   size_t used = 0;
-  int widest = 0;
   for (int j = 0; j < depth; j++) {
     Layer *layer = &layers[j];
     layer->outputs = matrices[2 * j]->dims[0], layer->inputs = matrices[2 * j]->dims[1];
@@ -195,37 +198,36 @@ static size_t lay_out(Layer *layers, int depth, XLA_FFI_Buffer **matrices, char 
     int outputs = round_up(layer->outputs, FOUR), size = outputs * layer->columns;
     layer->weights = take(memory, &used, (size + FOUR) * sizeof(float));
     layer->sums = take(memory, &used, size * sizeof(Vector));
-    layer->in = take(memory, &used, layer->columns * sizeof(Unit));
-    layer->slope = take(memory, &used, (j > 0) * layer->inputs * sizeof(Unit));
+    layer->in = take(memory, &used, (j > 0) * (layer->columns + FOUR) * sizeof(Unit));
+    layer->slope = take(memory, &used, (j > 0) * round_up(layer->inputs, FOUR) * sizeof(Unit));
     layer->delta = take(memory, &used, outputs * sizeof(Unit));
-    widest = outputs > widest ? outputs : widest;
   }
-  *out = take(memory, &used, widest * sizeof(Unit));
+  *out = take(memory, &used, round_up(layers[depth - 1].outputs, FOUR) * sizeof(Unit));
   return used;
 }
 
 static void forward(const Layer *layers, int depth, const int32_t *activations, Unit *out) {
-  for (const Layer *layer = layers; layer < layers + depth; layer++) {
-    for (int k = 0; layer > layers && k < layer->inputs; k++)
-      activate(activations[layer - layers - 1], out[k].row, layer->in[k].row, layer->slope[k].row);
-    multiply(layer->weights, layer->columns, 1, layer->in, layer->inputs + 1, out, layer->outputs);
+  for (int j = 0; j < depth; j++) {
+    const Layer *layer = &layers[j], *next = layer + 1;
+    multiply(layer->weights, layer->columns, 1, layer->in, layer->inputs, NULL,
+             j < depth - 1 ? next->in : out, layer->outputs);
+    if (j == depth - 1) return;
+    activate(activations[j], next->inputs * TILE, (float *)next->in, (float *)next->slope);
+    EACH_ROW next->in[next->inputs].row[r] = 1; // the product's padding overwrites it
   }
 }
 
 static void backward(const Layer *layers, int depth) {
   for (const Layer *layer = layers + depth - 1; layer > layers; layer--) {
     add_to_gradient(layer);
-    Unit *before = layer[-1].delta;
-    multiply(layer->weights, 1, layer->columns, layer->delta, layer->outputs, before,
-             layer->inputs);
-    for (int k = 0; k < layer->inputs; k++)
-      for (int v = 0; v < VECTORS; v++) before[k].vector[v] *= layer->slope[k].vector[v];
+    multiply(layer->weights, 1, layer->columns, layer->delta, layer->outputs, layer->slope,
+             layer[-1].delta, layer->inputs);
   }
   add_to_gradient(layers);
 }
 
-// Arguments: the likelihood and the activations; features (blocks, inputs, rows); targets and
-// weights (blocks, rows); the noise; then each layer's matrix and biases.
+// Arguments: the likelihood and the activations; features (tiles, columns, TILE); targets and
+// weights (tiles, TILE); the noise; then each layer's matrix and biases.
 // Results: the gradient of the noise, and of each matrix and its biases.
 XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   // XLA's first call only asks which version of its interface this was built for.
@@ -238,12 +240,12 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   XLA_FFI_Buffer **args = (void *)frame->args.args, **results = (void *)frame->rets.rets;
   XLA_FFI_Buffer **matrices = args + 5;
   const int32_t *kinds = args[0]->data;
-  const float *x = args[1]->data, *y = args[2]->data, *weights = args[3]->data;
-  int64_t blocks = args[1]->dims[0], inputs = args[1]->dims[1], rows = args[1]->dims[2];
+  Unit *x = args[1]->data;
+  const Unit *y = args[2]->data, *weights = args[3]->data;
   int depth = (frame->args.size - 5) / 2;
 
   Layer layers[depth], *last = &layers[depth - 1];
-  Unit *out, target, weight, noise_sums[2] = {0};
+  Unit *out, noise_sums[2] = {0};
   size_t bytes = lay_out(layers, depth, matrices, NULL, &out);
   char *memory = aligned_alloc(64, bytes);
   if (!memory)
@@ -259,23 +261,18 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
       memcpy(to, matrix + i * layer->inputs, layer->inputs * sizeof(float));
       to[layer->inputs] = biases[i];
     }
-    EACH_ROW layer->in[layer->inputs].row[r] = 1;
   }
 
-  for (int64_t block = 0; block < blocks; block++)
-    for (int64_t first = 0; first < rows; first += TILE) {
-      for (int k = 0; k < inputs; k++)
-        load(&layers->in[k], x + (block * inputs + k) * rows + first, rows - first);
-      load(&target, y + block * rows + first, rows - first);
-      load(&weight, weights + block * rows + first, rows - first);
-      forward(layers, depth, kinds + 1, out);
-      if (kinds[0] == CLASSES)
-        class_deltas(out, last->outputs, target.row, weight.row, last->delta);
-      else
-        real_deltas(kinds[0], args[4]->data, out, last->outputs == 2, target.row, weight.row,
-                    last->delta, noise_sums);
-      backward(layers, depth);
-    }
+  for (int64_t tile = 0; tile < args[1]->dims[0]; tile++) {
+    layers->in = x + tile * layers->columns;
+    forward(layers, depth, kinds + 1, out);
+    if (kinds[0] == CLASSES)
+      class_deltas(out, last->outputs, y[tile].row, weights[tile].row, last->delta);
+    else
+      real_deltas(kinds[0], args[4]->data, out, last->outputs == 2, y[tile].row, weights[tile].row,
+                  last->delta, noise_sums);
+    backward(layers, depth);
+  }
 
   for (int k = 0; k < 2; k++) ((float *)results[0]->data)[k] = total(noise_sums[k].row, TILE);
   for (int j = 0; j < depth; j++) {

@@ -22,6 +22,7 @@ _LIKELIHOODS = (Classes, Normal, StudentT)
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "silu", "smelu")
 # XLA fuses a smaller network well by itself, and a larger one's sums outgrow the cache.
 _WEIGHTS = range(100, 20_000)
+_TILE, _INPUT_MULTIPLE = 96, 3
 
 
 def can_fuse(model: MLP) -> bool:
@@ -36,9 +37,29 @@ def can_fuse(model: MLP) -> bool:
     )
 
 
+def with_tiles(rows: Rows) -> Rows:
+    """Add a copy of the rows that is laid out as C reads them, so that no gradient makes one."""
+    if rows.tiles is not None:
+        return rows
+    xp: Any = jnp if any(isinstance(values, Array) for values in rows) else np
+    inputs = rows.columns.shape[-2]
+    features = xp.moveaxis(rows.columns, -2, 0).reshape(inputs, -1)
+    # Ones serve the biases, and zeros fill the last group of inputs.
+    features = xp.pad(features, ((0, 1), (0, 0)), constant_values=1)
+    features = xp.pad(features, ((0, -len(features) % _INPUT_MULTIPLE), (0, 0)))
+    weights = xp.broadcast_to(rows.weights, rows.targets.shape)
+
+    def cut(lines: Any) -> Any:
+        padded = xp.pad(lines.astype("f4"), ((0, 0), (0, -lines.shape[1] % _TILE)))
+        return padded.reshape(len(lines), -1, _TILE).swapaxes(0, 1).copy()
+
+    parts = (features, rows.targets.reshape(1, -1), weights.reshape(1, -1))
+    return rows._replace(tiles=[cut(lines) for lines in parts])
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def fused_log_likelihood(model: MLP, sites: dict[str, Array], rows: Rows) -> Array:
-    """Sum the rows' weighted log densities, for a model that `can_fuse`."""
+    """Sum the weighted log densities of rows `with_tiles`, for a model that `can_fuse`."""
     return log_likelihood(model, sites, rows)
 
 
@@ -58,9 +79,7 @@ def _gradient(model: MLP, sites: dict[str, Array], rows: Rows) -> dict[str, Arra
         vmap_method="sequential",
     )
     arrays = (
-        jnp.reshape(rows.columns, (-1, *rows.columns.shape[-2:])),
-        rows.targets,
-        jnp.broadcast_to(rows.weights, rows.targets.shape),
+        *rows.tiles,
         [sites.get("sigma", 1.0), sites.get("df", 1.0), NOISE_FLOOR],
         *weights.values(),
     )

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import jax
 
-from bnn_ppl._cache import built_or_loaded
+from bnn_ppl._cache import built_or_loaded, is_off
 
 # No -ffast-math: loading such a library changes how the whole process treats tiny numbers.
 _FLAGS = (
@@ -29,10 +29,9 @@ _lock = threading.Lock()
 def target_name() -> str | None:
     """Give the name by which XLA calls the gradient, or None where JAX must compute it."""
     compiler = os.environ.get("BNN_PPL_CC") or "cc"
-    is_wanted = compiler.lower() not in ("off", "0", "false")
     is_suited = sys.platform == "linux" and jax.default_backend() == "cpu"
     with _lock:  # XLA refuses a name that is registered twice
-        return _registered(compiler) if is_wanted and is_suited else None
+        return _registered(compiler) if is_suited and not is_off(compiler) else None
 
 
 @cache
