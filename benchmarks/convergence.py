@@ -5,6 +5,7 @@ Every fit runs in a new process, so its time includes compilation and the import
 
 import argparse
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -30,6 +31,7 @@ def errors(name: str, probs: np.ndarray, log_evidence: float = np.nan) -> tuple[
 
 
 def in_new_process(function: Any, *args: Any) -> Any:
+    os.environ["BNN_PPL_CACHE"] = "off"  # or a later process would not pay for its compilation
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
 
