@@ -2,7 +2,7 @@
 
 import argparse
 import gc
-import resource
+import re
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -41,7 +41,8 @@ def problem(layers: tuple[int, ...], rows: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    # getrusage would count the memory of the parent process too.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
 def repeated(make_step: Callable, start: Any, data: Any, count: int) -> Callable[[], Any]:

@@ -85,6 +85,11 @@ def test_a_slip_among_labels_warns(slip):
         assert len(tables.encode_labels(["wet", "dry", slip], 3)[0]) == 3
 
 
+def test_two_unicode_forms_of_a_label_are_told_apart():
+    with pytest.warns(UserWarning, match=r"Unicode form.*'se\\u0301che', 's\\xe9che'"):
+        tables.encode_labels(["s\xe9che", "se\u0301che", "wet"], 3)
+
+
 @pytest.mark.parametrize(
     ("y", "message"),
     [

@@ -32,7 +32,7 @@ _RELEASE_WITHOUT_STEPS = "0.2.0"  # its checkpoints go on as they began
 
 # The effort is counted in gradients and not by the clock, so that a seed fixes the result. These
 # convert the two: the seconds that one core of a laptop takes per gradient, row and row x weight.
-_PER_GRADIENT, _PER_ROW, _PER_PRODUCT = 12e-6, 4e-8, 1.1e-10
+_PER_GRADIENT, _PER_ROW, _PER_PRODUCT = 12e-6, 3e-8, 8e-11
 _CORES = 2
 # The wall time to aim for: this much up to so many rows, and then in proportion, up to a cap.
 _SECONDS, _ROWS, _MOST_SECONDS = 38.0, 5000, 200.0

@@ -109,9 +109,11 @@ def _require_length(length: int, rows: int) -> None:
 
 def _warn_of_slips(classes: list[str]) -> None:
     if twins := [group for group in spellings(classes).values() if len(group) > 1]:
+        # Two Unicode forms of one word look the same unless they are escaped.
+        shown = ascii(twins[0]) if len(set(map(clean, twins[0]))) < len(twins[0]) else twins[0]
         warn(
-            f"y has labels that differ only in case, spaces, padding or a full stop: "
-            f"{twins[0]}. Each is a class of its own; if they are one class, spell them alike."
+            f"y has labels that differ only in case, spaces, Unicode form, padding or a full stop: "
+            f"{shown}. Each is a class of its own; if they are one class, spell them alike."
         )
     elif blank := [label for label in classes if clean(label).lower() in MISSING]:
         warn(f"y has the label {blank[0]!r}, which is a class. If it means missing, drop its rows.")
