@@ -14,6 +14,7 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bnn_ppl as bnn
+from bnn_ppl.models import network
 from bnn_ppl.models.mlp import read_rows
 from bnn_ppl.models.mlp_target import MLPTarget
 from bnn_ppl.models.rows import pack
@@ -219,3 +220,16 @@ def test_bad_data_are_refused_before_compiling(x, y, message, no_compiling):
 def test_bad_architectures_name_the_argument(arguments, name):
     with pytest.raises((TypeError, ValueError), match=name):
         bnn.MLP(*arguments)
+
+
+@pytest.mark.parametrize("folds", [1, 8])
+@pytest.mark.parametrize("rows", [3, 32, 37])
+def test_a_narrow_layer_has_the_gradient_of_a_product(monkeypatch, folds, rows):
+    monkeypatch.setattr(network, "_FOLDS", folds)
+    rng = np.random.default_rng(0)
+    weight, bias, h, pull = (
+        rng.normal(size=shape).astype("f4") for shape in ((2, 3), 2, (3, rows), (2, rows))
+    )
+    found = jax.vjp(network._narrow_affine, weight, bias, h)[1](pull)
+    for value, known in zip(found, (pull @ h.T, pull.sum(1), weight.T @ pull), strict=True):
+        np.testing.assert_allclose(value, known, atol=1e-5)

@@ -36,6 +36,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 # Past this size a matrix product is faster than fused loops, and compiles in constant time.
 _NARROW_SIDE = 8
 _NARROW_WEIGHTS = 32
+# From 0.12.2, JAX no longer vectorizes a small matrix-vector product. Adding up slices of the rows
+# first wins that speed back. Earlier versions do without, so that their checkpoints resume exactly.
+_FOLDS = 8 if jax.__version_info__ >= (0, 12, 2) else 1
 
 
 def activation_name(activation: Activation) -> Activation:
@@ -80,6 +83,6 @@ def _narrow_affine_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _repeat(values: Array, times: int) -> Array:
-    ones = jnp.ones(times, values.dtype)
+    ones = jnp.ones(-(-times // _FOLDS), values.dtype)
     outer = lax.dot_general(values.ravel(), ones, (((), ()), ((), ())), precision="highest")
-    return outer.reshape(*values.shape, times)
+    return jnp.concatenate([outer.reshape(*values.shape, len(ones))] * _FOLDS, -1)[..., :times]
