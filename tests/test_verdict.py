@@ -15,7 +15,7 @@ import bnn_ppl as bnn
 from bnn_ppl.diagnostics.checks import check_fit
 from bnn_ppl.diagnostics.missed import missed_mass
 from bnn_ppl.diagnostics.optima import find_modes
-from bnn_ppl.diagnostics.verdict import ConvergenceReport
+from bnn_ppl.diagnostics.verdict import ConvergenceReport, Mixing
 from bnn_ppl.kernels.base import Pace
 from bnn_ppl.models.dispatch import make_problem
 from bnn_ppl.sampling.plan import make_plan
@@ -137,6 +137,18 @@ def test_chains_are_added_where_length_would_not_help():
 
     assert next_stage(0.002) == Stage(8, 100)
     assert next_stage(0.02) == next_stage(0.002, num_chains=4) == Stage(4, 200)
+
+
+@pytest.mark.parametrize(
+    ("error", "noise", "goes_on"),
+    [(0.0002, 0.0002, False), (0.003, 0.001, True), (0.001, 0.003, True)],
+)
+def test_tempering_goes_on_while_many_predictions_are_unsure(error, noise, goes_on):
+    figures = {"prediction_error": error, "noise_error": noise, "worst_prediction_error": 0.008}
+    report = ConvergenceReport(4, 8000, {"predictions": Mixing(1.001, 3000)}, **figures)
+    plan = make_plan(bnn.ParallelTempering.pace, until="converged")
+    assert report.converged
+    assert bool(look_ahead(plan, Stage(4, 8000), report, 1, lambda: 1.0).stage) == goes_on
 
 
 def test_until_stable_adds_chains_and_resumes(tmp_path, xor, xor_model):

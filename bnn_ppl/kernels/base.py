@@ -27,7 +27,7 @@ class Pace(NamedTuple):
     rhat_goal: float = 1.006
     ess_goal: float = 800.0
     error_goal: float = 0.85  # as a share of the limit for stable predictions
-    worst_error_goal: float = 0.45  # as a share of the limit for any one prediction
+    converged_error_goal: float = float("inf")  # the same, for a run that is to converge
     max_gradients: float = float("inf")  # over all chains, warm-up included
 
 

@@ -107,8 +107,8 @@ class ParallelTempering(Kernel):
         *statistic_dims,
         *("diverging", "num_steps", "communication_barrier", "round_trips"),
     )
-    # A run that has yet to see a rare long stay in one mode can state 60% of its true error.
-    pace: ClassVar = Pace(worst_error_goal=0.3)
+    # A run that has yet to see a rare long stay in one mode understates its error.
+    pace: ClassVar = Pace(converged_error_goal=0.2)
 
     def __init__(
         self,

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from bnn_ppl.diagnostics.verdict import WORST_ERROR_FACTOR, ConvergenceReport
 from bnn_ppl.sampling.plan import Plan
 
+# Stopping at the first pass would favour lucky estimates, so the goals lie inside the limits.
+_WORST_ERROR_GOAL = 0.45
 _GROWTH = (1.2, 2.0)
 _MOST_CHAINS = 64
 # An iteration of warm-up costs about this share of a later one.
@@ -86,8 +88,11 @@ def _need_to_converge(
 ) -> float:
     """Estimate by what factor the run must grow for every check to pass with a margin."""
     excess = plan.pace.rhat_goal - 1
-    goal = plan.pace.worst_error_goal * WORST_ERROR_FACTOR * report.error_limit
+    goal = _WORST_ERROR_GOAL * WORST_ERROR_FACTOR * report.error_limit
     needs = [((report.worst_prediction_error or 0.0) / goal) ** 2]
+    # A few chains can agree by luck, so the noise within them counts too.
+    average = max(report.prediction_error or 0.0, report.noise_error or 0.0)
+    needs.append((average / (plan.pace.converged_error_goal * report.error_limit)) ** 2)
     for rhat, ess in report.decisive.values():
         needs += [((rhat or 1.0) - 1) / excess, plan.pace.ess_goal / (ess or math.inf)]
     if not report.converged:
