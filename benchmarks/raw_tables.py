@@ -68,17 +68,21 @@ def encoded(x: pd.DataFrame, x_test: pd.DataFrame) -> tuple[np.ndarray, np.ndarr
     return encoder.fit_transform(x), encoder.transform(x_test)
 
 
-# A peer returns class probabilities, or the means and scales of a mixture of normals, each shaped
-# (rows, components). Real targets come standardized.
-def catboost(x: Any, y: Any, x_test: Any, is_class: bool) -> Any:
-    from catboost import CatBoostClassifier, CatBoostRegressor
-
+def for_catboost(x: pd.DataFrame, x_test: pd.DataFrame) -> tuple[Any, Any, dict[str, Any]]:
     text = list(x.select_dtypes(exclude="number"))
     x, x_test = (
         t.assign(**{k: t[k].astype(object).fillna("NA").astype(str) for k in text})
         for t in (x, x_test)
     )
-    options = {"cat_features": text, "verbose": 0, "allow_writing_files": False}
+    return x, x_test, {"cat_features": text, "verbose": 0, "allow_writing_files": False}
+
+
+# A peer returns class probabilities, or the means and scales of a mixture of normals, each shaped
+# (rows, components). Real targets come standardized.
+def catboost(x: Any, y: Any, x_test: Any, is_class: bool) -> Any:
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    x, x_test, options = for_catboost(x, x_test)
     if is_class:
         return CatBoostClassifier(**options).fit(x, y).predict_proba(x_test)
     model = CatBoostRegressor(loss_function="RMSEWithUncertainty", **options)
@@ -93,9 +97,8 @@ def catboost_rmse(x: Any, y: Any, x_test: Any, is_class: bool) -> Any:
     """CatBoost's default loss. `measure` gives it the best constant spread, from the test rows."""
     from catboost import CatBoostRegressor
 
-    text = list(x.select_dtypes(exclude="number"))
-    model = CatBoostRegressor(cat_features=text, verbose=0, allow_writing_files=False)
-    return model.fit(x, y).predict(x_test)[:, None], None
+    x, x_test, options = for_catboost(x, x_test)
+    return CatBoostRegressor(**options).fit(x, y).predict(x_test)[:, None], None
 
 
 def ngboost(x: Any, y: Any, x_test: Any, is_class: bool) -> Any:
