@@ -5,7 +5,6 @@ same arrays. Every case runs in a new process with no cache, so its time include
 """
 
 import argparse
-import os
 import time
 import warnings
 from pathlib import Path
@@ -154,7 +153,6 @@ def microcanonical(name: str, model: bnn.MLP, x: Any, y: Any) -> tuple[Any, Any]
 
 
 def measure(kind: str, source: Any, *rest: Any) -> dict[str, Any]:
-    os.environ["BNN_PPL_CACHE"] = "off"
     warnings.simplefilter("ignore")
     if kind == "simulated":
         layers, rows, until = SIMULATED[source]

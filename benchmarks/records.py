@@ -4,6 +4,7 @@ This file needs only the standard library, so that a peer's own environment can 
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -18,7 +19,9 @@ def recorded(script: str, *case: Any, python: str = sys.executable) -> dict[str,
     """Give a case's result. Delete its file under build/benchmarks to measure it again."""
     path = FOLDER / Path(script).stem / f"{'-'.join(Path(str(part)).name for part in case)}.json"
     if not path.exists():
-        printed = subprocess.check_output([python, script, "--case", json.dumps(case)], text=True)
+        command = [python, script, "--case", json.dumps(case)]
+        env = os.environ | {"BNN_PPL_CACHE": "off"}  # every case pays for its own compilation
+        printed = subprocess.check_output(command, env=env, text=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(printed.splitlines()[-1])
     return json.loads(path.read_text())
