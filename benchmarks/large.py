@@ -21,7 +21,7 @@ import bnn_ppl as bnn
 from bnn_ppl.diagnostics.report import judge
 from bnn_ppl.kernels import hmc
 from bnn_ppl.models.dispatch import make_problem, make_target
-from bnn_ppl.models.mlp_target import MLPTarget
+from bnn_ppl.models.mlp.target import MLPTarget
 
 PRIOR = {"activation": "tanh", "prior_variance": 1.0, "fan_in": True, "hierarchical": True}
 # Layers, rows, and the verdict to sample for.

@@ -9,11 +9,12 @@ from bnn_ppl.diagnostics.labelled import min_ess, minse, multi_ess, multi_rhat
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceWarning
 from bnn_ppl.ensemble import sgd_ensemble
+from bnn_ppl.files.storage import load, save
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.power_posterior import PowerPosterior
 from bnn_ppl.kernels.tempering import ParallelTempering
-from bnn_ppl.models.mlp import MLP
+from bnn_ppl.models.mlp.model import MLP
 from bnn_ppl.prediction.predict import (
     log_predictive_density,
     predict,
@@ -27,7 +28,6 @@ from bnn_ppl.results.weights import canonicalize
 from bnn_ppl.sampling.from_mcmc import to_arviz
 from bnn_ppl.sampling.ladder_run import log_evidence
 from bnn_ppl.sampling.sample import sample
-from bnn_ppl.storage import load, save
 
 if TYPE_CHECKING:
     from bnn_ppl import plots

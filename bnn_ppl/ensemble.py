@@ -14,12 +14,12 @@ import optax
 from jax import Array, lax
 from tqdm.auto import tqdm
 
-from bnn_ppl._checks import fits_in_memory, number_between, seed_number, whole_number
-from bnn_ppl._compile import Compiled, current_settings, with_settings
-from bnn_ppl._runtime import num_cores
 from bnn_ppl.models.dispatch import make_problem
-from bnn_ppl.models.mlp import MLP, log_densities, require_mlp, weight_shapes
-from bnn_ppl.models.rows import Rows
+from bnn_ppl.models.mlp.model import MLP, log_densities, require_mlp, weight_shapes
+from bnn_ppl.models.mlp.rows import Rows
+from bnn_ppl.runtime.checks import fits_in_memory, number_between, seed_number, whole_number
+from bnn_ppl.runtime.compile import Compiled, current_settings, with_settings
+from bnn_ppl.runtime.process import num_cores
 
 Weights = dict[str, np.ndarray]
 

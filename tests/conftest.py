@@ -8,8 +8,8 @@ import pytest
 from hypothesis import settings
 
 import bnn_ppl as bnn
-from bnn_ppl._compile import Traced
 from bnn_ppl.diagnostics import optima
+from bnn_ppl.runtime.compile import Traced
 
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import bnn_ppl as bnn
 from bnn_ppl.models.dispatch import make_target
-from bnn_ppl.models.mlp import target_distribution
+from bnn_ppl.models.mlp.model import target_distribution
 
 CASES = {
     "normal": {"likelihood": "normal"},

@@ -10,7 +10,7 @@ from helpers import REFERENCE, arviz_data, quiet_sample, two_modes
 from numpyro.infer import NUTS, Predictive
 
 import bnn_ppl as bnn
-from bnn_ppl.models.symmetry import num_noise, symmetry_move
+from bnn_ppl.models.mlp.symmetry import num_noise, symmetry_move
 from bnn_ppl.paper.experiments import make_kernel
 from bnn_ppl.paper.settings import PROBLEMS
 

@@ -20,7 +20,8 @@ from numpyro.infer import MCMC, Predictive
 from scipy import stats
 
 import bnn_ppl as bnn
-from bnn_ppl.sampling import run, runner
+from bnn_ppl.sampling import run
+from bnn_ppl.sampling.engine import runner
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
@@ -195,7 +196,7 @@ def test_no_two_runs_send_an_executor_the_same_task(walk):
 
 IN_A_FORK = """
 import os, jax, bnn_ppl as bnn
-from bnn_ppl.sampling import program
+from bnn_ppl.sampling.engine import program
 
 model, used, advance = bnn.MLP([1, 1]), set(), program.Program.advance
 program.Program.advance = lambda self, *a: (used.add(self.device.id), advance(self, *a))[1]

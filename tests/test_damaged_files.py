@@ -8,7 +8,7 @@ import pytest
 from helpers import REFERENCE, output_of, python
 
 import bnn_ppl as bnn
-from bnn_ppl.results import checksum, netcdf, trial_read
+from bnn_ppl.files import checksum, netcdf, trial_read
 
 VERSION_1 = (REFERENCE / "formats" / "estimator-v1-arviz0.nc").read_bytes()
 
@@ -16,7 +16,7 @@ VERSION_1 = (REFERENCE / "formats" / "estimator-v1-arviz0.nc").read_bytes()
 def test_every_flip_and_cut_is_refused(tmp_path):
     code = f"""
 import pathlib, psutil, random, signal, bnn_ppl as bnn
-from bnn_ppl.results import netcdf
+from bnn_ppl.files import netcdf
 path = pathlib.Path({str(tmp_path / "fit.nc")!r})
 netcdf.write(path, *netcdf.read({str(REFERENCE / "formats" / "result-v2.nc")!r}))
 whole, rng, process = path.read_bytes(), random.Random(0), psutil.Process()

@@ -12,9 +12,9 @@ from numpyro.infer.autoguide import AutoDelta
 from scipy import special, stats
 
 import bnn_ppl as bnn
-from bnn_ppl.models import rows
 from bnn_ppl.models.dispatch import make_problem, make_target
-from bnn_ppl.models.target import Target
+from bnn_ppl.models.generic.target import Target
+from bnn_ppl.models.mlp import rows
 from bnn_ppl.prediction.student import student_cdf
 
 pytestmark = [

@@ -6,7 +6,7 @@ import pytest
 
 import bnn_ppl as bnn
 from bnn_ppl.models.dispatch import make_target
-from bnn_ppl.models.fused import gradient, library
+from bnn_ppl.models.mlp.fused import gradient, library
 
 needs_c = pytest.mark.skipif(library.target_name() is None, reason="C is not used on this machine")
 STUDENT = {"likelihood": "student_t", "heteroscedastic": True}

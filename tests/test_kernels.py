@@ -25,11 +25,11 @@ from numpyro.infer import HMC
 from scipy import stats
 
 import bnn_ppl as bnn
-from bnn_ppl._compile import Recent
 from bnn_ppl.kernels import hmc, moves, power_posterior, swaps, tempering
 from bnn_ppl.kernels.population import members
-from bnn_ppl.models.target import Target
-from bnn_ppl.sampling import program
+from bnn_ppl.models.generic.target import Target
+from bnn_ppl.runtime.compile import Recent
+from bnn_ppl.sampling.engine import program
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 

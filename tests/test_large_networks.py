@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bnn_ppl as bnn
-from bnn_ppl.models import dispatch, rescaling
+from bnn_ppl.models import dispatch
 from bnn_ppl.models.dispatch import make_problem, make_target
+from bnn_ppl.models.mlp import rescaling
 from bnn_ppl.results.metadata import read_metadata
 from bnn_ppl.sampling.choice import default_kernel
 

@@ -15,8 +15,8 @@ from helpers import CONJUGATE_ARGS, REFERENCE, assert_same, conjugate, output_of
 from numpyro.infer import HMC, NUTS
 
 import bnn_ppl as bnn
-from bnn_ppl.sampling import segment
-from bnn_ppl.sampling.checkpoint import Checkpoint
+from bnn_ppl.sampling.checkpoint.log import Checkpoint
+from bnn_ppl.sampling.engine import segment
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 

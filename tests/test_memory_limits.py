@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from bnn_ppl import _checks
+from bnn_ppl.runtime import checks as _checks
 
 GB = 10**9
 

@@ -14,11 +14,11 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bnn_ppl as bnn
-from bnn_ppl.models import network
-from bnn_ppl.models.mlp import read_rows
-from bnn_ppl.models.mlp_target import MLPTarget
-from bnn_ppl.models.rows import pack
-from bnn_ppl.models.target import Target
+from bnn_ppl.models.generic.target import Target
+from bnn_ppl.models.mlp import layers as network
+from bnn_ppl.models.mlp.model import read_rows
+from bnn_ppl.models.mlp.rows import pack
+from bnn_ppl.models.mlp.target import MLPTarget
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 

@@ -77,7 +77,7 @@ from numpyro.infer import MCMC
 from helpers import *
 from test_numpyro_mcmc import KERNELS
 from bnn_ppl.diagnostics import optima
-from bnn_ppl.sampling import program
+from bnn_ppl.sampling.engine import program
 
 optima.MOST_DIM = 0
 for make in KERNELS.values():

@@ -16,8 +16,8 @@ from helpers import assert_same, output_of, python, quiet_sample
 from numpyro.infer import HMC
 
 import bnn_ppl as bnn
-from bnn_ppl import _cache
-from bnn_ppl._compile import Compiled
+from bnn_ppl.runtime import cache as _cache
+from bnn_ppl.runtime.compile import Compiled
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
@@ -156,8 +156,8 @@ def test_a_worker_with_other_globals_is_refused(monkeypatch):
 
 ON_DISK = """
 import sys, jax, numpy as np
-from bnn_ppl import _cache
-from bnn_ppl._compile import Compiled
+from bnn_ppl.runtime import cache as _cache
+from bnn_ppl.runtime.compile import Compiled
 
 _cache._WORTH_SECONDS = 0
 before, compiled, compile_ = dict(jax.config.values), [], jax.stages.Lowered.compile

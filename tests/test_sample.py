@@ -22,7 +22,7 @@ from matplotlib import pyplot
 from numpyro.infer import AIES, SA
 
 import bnn_ppl as bnn
-from bnn_ppl.sampling import segment
+from bnn_ppl.sampling.engine import segment
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 

@@ -13,8 +13,8 @@ import pytest
 from helpers import output_of, python
 
 import bnn_ppl as bnn
-from bnn_ppl import _runtime
-from bnn_ppl.results import writer
+from bnn_ppl.files import writer
+from bnn_ppl.runtime import process as _runtime
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and modes")
 

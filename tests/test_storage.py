@@ -10,7 +10,7 @@ import xarray as xr
 from helpers import REFERENCE, arviz_data, assert_same, output_of, python
 
 import bnn_ppl as bnn
-from bnn_ppl.results import netcdf, writer
+from bnn_ppl.files import netcdf, writer
 from bnn_ppl.results.groups import from_groups
 
 FORMATS = REFERENCE / "formats"

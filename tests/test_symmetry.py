@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bnn_ppl as bnn
-from bnn_ppl.models import symmetry
+from bnn_ppl.models.mlp import symmetry
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from bnn_ppl.estimator.tables import Encoding, Novelty, as_table, empty_rows, has_names
+from bnn_ppl.tables import Encoding, Novelty, as_table, empty_rows, has_names
 
 pytestmark = pytest.mark.filterwarnings("error")
 FORMATS = Path(__file__).parent / "reference" / "formats"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_ppl.estimator.tables import Encoding, Novelty
+from bnn_ppl.tables import Encoding, Novelty
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from bnn_ppl.estimator import tables
+from bnn_ppl import tables
 
 pytestmark = pytest.mark.filterwarnings("error")
 DAYS = pd.to_datetime(["2020-01-01", "2021-07-01"])

@@ -6,7 +6,7 @@ from importlib import resources
 
 import numpy as np
 
-from bnn_ppl._checks import number_between, one_of, whole_number
+from bnn_ppl.runtime.checks import number_between, one_of, whole_number
 
 __all__ = ["NAMES", "Dataset", "load", "noisy_xor"]
 

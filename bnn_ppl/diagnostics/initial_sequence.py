@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, linalg
 
-from bnn_ppl._checks import fits_in_memory
+from bnn_ppl.runtime.checks import fits_in_memory
 
 # Lags come in windows, whose cross-spectra hold at most this many values.
 _WINDOW_VALUES = 2**21

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bnn_ppl._checks import number_between, one_of, whole_number
 from bnn_ppl.diagnostics.multivariate import covariances, effective_size, scale_reduction
 from bnn_ppl.models.dispatch import weight_sites
 from bnn_ppl.results.groups import is_arviz, site_values
+from bnn_ppl.runtime.checks import number_between, one_of, whole_number
 
 VarNames = str | Sequence[str] | None
 

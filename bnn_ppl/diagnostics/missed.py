@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array, lax
 from scipy.special import expit
 
-from bnn_ppl._spacing import evenly_spaced
+from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.diagnostics.optima import Mode, in_batches
 from bnn_ppl.diagnostics.predictions import signatures
 from bnn_ppl.models.dispatch import on_target
-from bnn_ppl.models.predictor import Draws
-from bnn_ppl.models.problem import Problem
-from bnn_ppl.models.target import Target
+from bnn_ppl.models.generic.predictor import Draws
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.generic.target import Target
 
 _COMPARED_DRAWS = 1024
 _REGION = 0.9

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import linalg
 from threadpoolctl import threadpool_limits
 
-from bnn_ppl._runtime import num_cores
 from bnn_ppl.diagnostics.initial_sequence import (
     DegenerateChainError,
     initial_sequence,
     require_room,
     whiten,
 )
+from bnn_ppl.runtime.process import num_cores
 
 _SMALL_CHAIN = 100_000
 _MOST_WORKERS = 4  # each holds several copies of a chain

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax, random
 from numpyro.infer import init_to_sample
 
-from bnn_ppl._compile import Recent, current_settings
 from bnn_ppl.models.dispatch import on_target
-from bnn_ppl.models.problem import Problem
-from bnn_ppl.models.target import Target
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.generic.target import Target
 from bnn_ppl.results.specs import describe
+from bnn_ppl.runtime.compile import Recent, current_settings
 
 # Past these sizes the search is slow, and a Gaussian bounds the evidence too loosely to tell much.
 MOST_DIM, _MOST_WORK = 200, 2_000_000

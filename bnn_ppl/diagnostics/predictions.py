@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_ppl._spacing import evenly_spaced
-from bnn_ppl.models.outcomes import centre_and_spread, log_density, probabilities
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.data.spacing import evenly_spaced
+from bnn_ppl.models.generic.outcomes import centre_and_spread, log_density, probabilities
+from bnn_ppl.models.generic.predictor import Draws, Predictor
 
 # The error at which predictions are stable: in probability, or in predictive standard deviations.
 CLASS_LIMIT, TARGET_LIMIT = 0.01, 0.15

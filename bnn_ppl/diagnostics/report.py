@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bnn_ppl._spacing import evenly_spaced
+from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.diagnostics.checks import check_beyond_chains, check_chains, recall, with_obstacle
 from bnn_ppl.diagnostics.initial_sequence import DegenerateChainError
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.multivariate import covariances, effective_size, scale_reduction
 from bnn_ppl.diagnostics.univariate import mixing
 from bnn_ppl.diagnostics.verdict import MAX_RHAT, ConvergenceReport
-from bnn_ppl.models.predictor import Predictor
+from bnn_ppl.models.generic.predictor import Predictor
 from bnn_ppl.prediction.binding import bind
 from bnn_ppl.results.metadata import (
     has_callable_activation,

@@ -2,28 +2,29 @@
 
 import copy
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bnn_ppl._checks import fits_in_memory, number_between, one_of, seed_number
-from bnn_ppl._tracing import refuse_fork
+from bnn_ppl import tables
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.diagnostics.checks import recall
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
-from bnn_ppl.estimator import explain, tables
 from bnn_ppl.estimator.compaction import compacted
 from bnn_ppl.estimator.defaults import make_kernel, make_network, wants_steps
+from bnn_ppl.estimator.explanations import Explanations
 from bnn_ppl.estimator.training import labelled, merged, read_training_rows
 from bnn_ppl.models.dispatch import make_predictor, make_problem
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.results.groups import site_values
 from bnn_ppl.results.metadata import get_model, stored_data
+from bnn_ppl.runtime.checks import fits_in_memory, one_of, seed_number
+from bnn_ppl.runtime.tracing import refuse_fork
 from bnn_ppl.sampling.plan import make_plan
 from bnn_ppl.sampling.run import Run
 from bnn_ppl.sampling.sample import warn_of_verdict
@@ -46,10 +47,8 @@ class _Prepared:
         return {}
 
 
-class BNNEstimator(BaseEstimator, ABC):
+class BNNEstimator(Explanations, BaseEstimator):
     """An `MLP` and `sample` behind scikit-learn's interface."""
-
-    _effects: np.ndarray | None  # kept by a compact copy, which has no rows to compute them from
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Encode the table and sample the posterior. A failed fit leaves an earlier one intact.
@@ -130,84 +129,6 @@ class BNNEstimator(BaseEstimator, ABC):
         fits_in_memory("Every draw's predictions", 16 * size, "Pass fewer rows, or use compact().")
         return self._by_draw(predictor, draws)
 
-    def feature_relevance(self, X: Any = None, *, prob: float = 0.9) -> pd.DataFrame:
-        """Rank the original columns by their effect on predictions.
-
-        A column's effect is the root mean square change of a draw's prediction when that column
-        takes another row's value, over the square root of 2. For one linear term, that is its
-        standard deviation. For classes the change is in probability (total variation).
-
-        Parameters
-        ----------
-        X : data frame or array, optional
-            The rows to use. The default is the training rows.
-        prob : float
-            The mass of the credible intervals.
-
-        Returns
-        -------
-        pandas.DataFrame
-            By column, most relevant first: ``mean``, ``lower`` and ``upper``.
-        """
-        check_is_fitted(self)
-        tail = (1 - number_between("prob", prob, 0, 1)) / 2
-        effects = self._effects if X is None else self._column_effects(self._encode(X), None)
-        if effects is None:
-            features, others, _ = stored_data(self.idata_)
-            effects = self._column_effects(features, others.get("sample_weight"))
-        return explain.relevance_table(effects, self._encoding, tail)
-
-    def effect(
-        self, X: Any, column: Any, *, prob: float = 0.9, num_points: int = 25
-    ) -> pd.DataFrame:
-        """Give the partial dependence of the prediction on one column, with credible bands.
-
-        That is the mean prediction over `X` when every row's `column` is set to one value. It
-        describes the fit, and is no causal effect.
-
-        Parameters
-        ----------
-        X : data frame or array
-            The rows to average over, such as the training rows. At most 256 are used.
-        column : str or int
-            The column's name or position.
-        prob : float
-            The mass of the bands.
-        num_points : int
-            Points along a column of numbers or dates.
-
-        Returns
-        -------
-        pandas.DataFrame
-            By the column's value, in its own units: ``mean``, ``lower`` and ``upper``. A
-            classifier adds ``class`` (of two, only the second), and several targets ``target``.
-        """
-        features, tail = self._encode(X), (1 - number_between("prob", prob, 0, 1)) / 2
-        position = self._encoding.column_index(column)
-        values, curves = explain.dependence(
-            self._few_draws, features, self._encoding, position, num_points
-        )
-        name = self._encoding.column_labels()[position]
-        return explain.effect_table(pd.Index(values, name=name), *self._curves(curves), tail)
-
-    def novelty(self, X: Any) -> np.ndarray:
-        """Score how unlike the training rows each row is.
-
-        Parameters
-        ----------
-        X : data frame or array
-            As for `predict_draws`.
-
-        Returns
-        -------
-        ndarray
-            A score of s means that about one training row in ``10 ** s`` is as unusual.
-        """
-        check_is_fitted(self)
-        if self._novelty is None:
-            raise ValueError("This fit is from a release that had no novelty score. Fit it again.")
-        return self._novelty.score(self._encoding, tables.as_table(X), tables.has_names(X))
-
     def convergence_report(self) -> ConvergenceReport:
         """Check whether the fit can be trusted.
 
@@ -238,13 +159,12 @@ class BNNEstimator(BaseEstimator, ABC):
             Of the same class.
         """
         check_is_fitted(self)
-        features, others, _ = stored_data(self.idata_)
-        if features is None:
+        if (rows := self._training_rows()) is None:
             raise ValueError("This estimator is compact already. Call compact on the full fit.")
         idata, error = compacted(self.idata_, self.model_, self.convergence_report(), num_draws)
         small = copy.copy(self)
         small._adopt(idata, self.model_, self._encoding, self._novelty)
-        small._effects = self._column_effects(features, others.get("sample_weight"))
+        small._effects = self._column_effects(rows)
         small.compaction_error_ = error
         return small
 
@@ -314,28 +234,21 @@ class BNNEstimator(BaseEstimator, ABC):
             return int(check_random_state(seed).randint(2**31 - 1))
         return seed_number(seed, "random_state")
 
-    def _encode(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._encoding.transform(tables.as_table(X), tables.has_names(X))
+    def _training_rows(self) -> Batch | None:
+        x, others, observed = stored_data(self.idata_)
+        weight = others.pop("sample_weight", None)
+        return None if x is None else Batch(x.T, observed["y"], weight, others)
 
     def _bind(self, X: Any) -> tuple[Predictor, Draws]:
-        return self._bind_features(self._encode(X))
+        return self._bind_rows(self._encode(X))
 
-    def _bind_features(self, features: np.ndarray) -> tuple[Predictor, Draws]:
-        predictor = make_predictor(self.model_, features, ())
+    def _bind_rows(self, rows: Batch) -> tuple[Predictor, Draws]:
+        predictor = make_predictor(self.model_, rows.x, ())
         # Reading labelled draws takes longer than scoring a row, so it is done once.
         if self._prepared.source is not self.idata_:
             self._prepared.draws = predictor.read(site_values(self.idata_))
             self._prepared.source = self.idata_
         return predictor, self._prepared.draws
-
-    def _few_draws(self, features: np.ndarray) -> np.ndarray:
-        predictor, draws = self._bind_features(features)
-        return self._by_draw(predictor, explain.thinned(draws))
-
-    def _column_effects(self, features: np.ndarray, weights: Any) -> np.ndarray:
-        share = 0.5 if hasattr(self, "classes_") else 1.0  # total variation counts each move once
-        return share * explain.column_effects(self._few_draws, features, weights, self._encoding)
 
     @abstractmethod
     def _read_targets(self, y: Any, rows: int) -> np.ndarray:
@@ -352,14 +265,6 @@ class BNNEstimator(BaseEstimator, ABC):
     @abstractmethod
     def _output_names(self) -> list[str] | None:
         """Name the last layer's units."""
-
-    @abstractmethod
-    def _by_draw(self, predictor: Predictor, draws: Draws) -> np.ndarray:
-        """Give each draw's probabilities or means."""
-
-    @abstractmethod
-    def _curves(self, curves: np.ndarray) -> tuple[np.ndarray, str | None, Any]:
-        """Pick what `effect` shows, with the name and the labels of its last axis."""
 
     @abstractmethod
     def _target_state(self) -> dict[str, Any]:

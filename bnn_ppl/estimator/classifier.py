@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from bnn_ppl._checks import number_between
-from bnn_ppl.estimator import tables
+from bnn_ppl import tables
+from bnn_ppl.data.frames import row_index
 from bnn_ppl.estimator.base import BNNEstimator
-from bnn_ppl.models.frames import row_index
-from bnn_ppl.models.network import Activation
-from bnn_ppl.models.outcomes import probabilities
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.models.generic.outcomes import probabilities
+from bnn_ppl.models.generic.predictor import Draws, Predictor
+from bnn_ppl.models.mlp.layers import Activation
 from bnn_ppl.prediction import summaries
+from bnn_ppl.runtime.checks import number_between
 
 
 class BNNClassifier(ClassifierMixin, BNNEstimator):

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bnn_ppl._checks import whole_number
 from bnn_ppl.diagnostics.checks import remember
 from bnn_ppl.diagnostics.predictions import thinning_error
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.models.dispatch import make_predictor
 from bnn_ppl.results.groups import from_groups, get_group, site_values
 from bnn_ppl.results.metadata import stored_data
+from bnn_ppl.runtime.checks import whole_number
 
 _USUAL_DRAWS = 256
 _MOST_BYTES = 1.6e6

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpyro.infer import NUTS
 
-from bnn_ppl._checks import number_between, one_of, whole_number
 from bnn_ppl.kernels.base import Pace
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.tempering import ParallelTempering
-from bnn_ppl.models.mlp import MLP
-from bnn_ppl.models.problem import Problem
-from bnn_ppl.sampling.checkpoint import stored_kernel, stored_release
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.mlp.model import MLP
+from bnn_ppl.runtime.checks import number_between, one_of, whole_number
+from bnn_ppl.sampling.checkpoint.log import stored_kernel, stored_release
 
 # The samplers that suit only small networks keep a small one.
 _SMALL_KERNELS: dict[str, Any] = {

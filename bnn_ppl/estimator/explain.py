@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnn_ppl._spacing import evenly_spaced
-from bnn_ppl.estimator.tables import Encoding
-from bnn_ppl.models.predictor import Draws
+from bnn_ppl.data.spacing import evenly_spaced
+from bnn_ppl.models.generic.predictor import Draws
+from bnn_ppl.tables import Encoding
 
 _MOST_DRAWS = 256
 _RELEVANCE_ROWS, _EFFECT_ROWS = 512, 256

@@ -9,16 +9,16 @@ import numpy as np
 from scipy import special
 from sklearn.base import RegressorMixin
 
-from bnn_ppl._checks import number_between, one_of
-from bnn_ppl.estimator import tables
+from bnn_ppl import tables
+from bnn_ppl.data.frames import column_names, match_columns, row_index
 from bnn_ppl.estimator.base import BNNEstimator
 from bnn_ppl.estimator.target_scale import TargetScale
 from bnn_ppl.models.families import FAMILIES
-from bnn_ppl.models.frames import column_names, match_columns, row_index
-from bnn_ppl.models.network import Activation
-from bnn_ppl.models.outcomes import law_arguments, moments
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.models.generic.outcomes import law_arguments, moments
+from bnn_ppl.models.generic.predictor import Draws, Predictor
+from bnn_ppl.models.mlp.layers import Activation
 from bnn_ppl.prediction import mixtures, summaries
+from bnn_ppl.runtime.checks import number_between, one_of
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 

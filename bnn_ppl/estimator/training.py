@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bnn_ppl.estimator import tables
-from bnn_ppl.models.frames import row_index, take_rows
-from bnn_ppl.models.inputs import check_sample_weight
-from bnn_ppl.models.problem import Problem
+from bnn_ppl import tables
+from bnn_ppl.data.checks import check_sample_weight
+from bnn_ppl.data.frames import row_index, take_rows
+from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.convert import dataset
 from bnn_ppl.results.groups import from_groups, to_groups
 

@@ -12,7 +12,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from bnn_ppl.models.dispatch import make_target
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
 
 _START_ATTEMPTS = 100
 

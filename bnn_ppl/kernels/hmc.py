@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax, random
 from numpyro.infer import init_to_median
 
-from bnn_ppl._checks import number_between, whole_number
 from bnn_ppl.kernels.base import Kernel, Pace, gradient_exists, output_fields
 from bnn_ppl.kernels.hmc_tuning import Adaptation, adapt, first_adaptation, phase, step_factor
 from bnn_ppl.kernels.moves import acceptance, choose, draw_noise, has_diverged
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
+from bnn_ppl.runtime.checks import number_between, whole_number
 
 # A trajectory pauses about this often to propose its position.
 _PROPOSALS = 8

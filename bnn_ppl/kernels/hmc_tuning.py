@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from bnn_ppl.models.target import Target
+from bnn_ppl.models.generic.target import Target
 
 # Shares of warm-up: when the noise head joins in, when the exact test begins, when trajectories
 # reach their full length, and when the mass is frozen so that the step can settle.

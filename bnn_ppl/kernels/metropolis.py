@@ -10,7 +10,7 @@ from numpyro.infer import init_to_sample
 from bnn_ppl.kernels.base import Kernel, output_fields
 from bnn_ppl.kernels.moves import LogDensity, Outcome, draw_noise, random_walk
 from bnn_ppl.kernels.tuning import Tuning, adapt_walk, check_scale, fixed_jumps, start_walk
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
 
 
 class MetropolisState(NamedTuple):

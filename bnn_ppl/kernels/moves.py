@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax, random
 from numpyro.infer.hmc_util import IntegratorState, euclidean_kinetic_energy, velocity_verlet
 
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
 
 LogDensity = Callable[[Point], Array]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bnn_ppl.kernels.base import output_fields
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
 
 RUNG_DIMS = {"ladder": ["rung"], "rung_accept_prob": ["rung"], "rung_log_likelihood": ["rung"]}
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array, random
 from numpyro.infer import init_to_sample
 
-from bnn_ppl._checks import one_of
 from bnn_ppl.kernels.ladder import check_ladder
 from bnn_ppl.kernels.metropolis import WalkKernel
 from bnn_ppl.kernels.moves import draw_noise
 from bnn_ppl.kernels.population import RUNG_DIMS, each_member, members, population_fields, replicate
 from bnn_ppl.kernels.swaps import draw_partners, sweep
 from bnn_ppl.kernels.tuning import Tuning
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
+from bnn_ppl.runtime.checks import one_of
 
 
 class PowerPosteriorState(NamedTuple):

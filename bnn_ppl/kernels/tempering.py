@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array, lax, random
 from numpyro.infer import init_to_sample
 
-from bnn_ppl._checks import number_between, one_of, whole_number
 from bnn_ppl.kernels.base import Kernel, Pace, gradient_exists
 from bnn_ppl.kernels.ladder import MOST_RUNGS, equalize, first_ladder, interpolate, respace
 from bnn_ppl.kernels.moves import Outcome, Proposal, decide, draw_noise, has_diverged, trajectory
@@ -27,7 +26,8 @@ from bnn_ppl.kernels.tuning import (
     walk_acceptance,
 )
 from bnn_ppl.models.dispatch import is_network
-from bnn_ppl.models.target import Point, Target
+from bnn_ppl.models.generic.target import Point, Target
+from bnn_ppl.runtime.checks import number_between, one_of, whole_number
 
 # A trajectory's length in standard deviations: about a quarter of a Gaussian's period.
 _TRAJECTORY = 1.6

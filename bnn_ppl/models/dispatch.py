@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from bnn_ppl._compile import Compiled
-from bnn_ppl.models.mlp import MLP
-from bnn_ppl.models.mlp_predictor import MLPPredictor
-from bnn_ppl.models.mlp_problem import MLPProblem
-from bnn_ppl.models.mlp_target import MLPTarget
-from bnn_ppl.models.model_predictor import ModelPredictor
-from bnn_ppl.models.network import ACTIVATIONS
-from bnn_ppl.models.predictor import Predictor
-from bnn_ppl.models.problem import Problem
-from bnn_ppl.models.rows import Rows
-from bnn_ppl.models.target import Target
+from bnn_ppl.models.generic.model_predictor import ModelPredictor
+from bnn_ppl.models.generic.predictor import Predictor
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.generic.target import Target
+from bnn_ppl.models.mlp.layers import ACTIVATIONS
+from bnn_ppl.models.mlp.model import MLP
+from bnn_ppl.models.mlp.predictor import MLPPredictor
+from bnn_ppl.models.mlp.problem import MLPProblem
+from bnn_ppl.models.mlp.rows import Rows
+from bnn_ppl.models.mlp.target import MLPTarget
+from bnn_ppl.runtime.compile import Compiled
 
 # Past either size, tempering takes many minutes to converge, if it ever does.
 LARGE_WEIGHTS = 200

@@ -3,9 +3,9 @@
 import time
 
 import bnn_ppl as bnn
-from bnn_ppl._checks import seed_number
 from bnn_ppl.paper.experiments import make_model
 from bnn_ppl.paper.settings import PROBLEMS
+from bnn_ppl.runtime.checks import seed_number
 
 
 def demo(dataset: str, seed: int, progress_bar: bool) -> None:

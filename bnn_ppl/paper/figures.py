@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import bnn_ppl as bnn
 from bnn_ppl import plots
-from bnn_ppl._spacing import evenly_spaced
+from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.paper import settings
 from bnn_ppl.paper.experiments import Result, make_model
 from bnn_ppl.paper.settings import Row, Size

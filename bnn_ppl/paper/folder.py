@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bnn_ppl._runtime import replacing
+from bnn_ppl.runtime.process import replacing
 
 _VERSION = 1
 

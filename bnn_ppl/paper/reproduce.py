@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from bnn_ppl._checks import seed_number
-from bnn_ppl._runtime import release_memory, replacing
 from bnn_ppl.paper import experiments, figures, settings, tables
 from bnn_ppl.paper.folder import Folder
+from bnn_ppl.runtime.checks import seed_number
+from bnn_ppl.runtime.process import release_memory, replacing
 
 _LINE = (
     "{dataset:10}{sampler:4} PSRF {psrf:>7}  ESS {ess:>6}  accuracy {accuracy:>6}% {seconds:>5} s"

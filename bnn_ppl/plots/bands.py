@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bnn_ppl.models.frames import column_names
+from bnn_ppl.data.frames import column_names
 from bnn_ppl.plots.style import colour, literal, new_axes
 from bnn_ppl.prediction.binding import bind
 from bnn_ppl.prediction.mixtures import quantiles

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
 
-from bnn_ppl._checks import number_between, whole_number
-from bnn_ppl._spacing import evenly_spaced
+from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.models.dispatch import weight_sites
 from bnn_ppl.plots.style import colour, legend, literal, new_axes
 from bnn_ppl.results.groups import is_arviz, site_values, to_groups
+from bnn_ppl.runtime.checks import number_between, whole_number
 
 
 def trace(

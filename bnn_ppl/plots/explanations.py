@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bnn_ppl._checks import whole_number
 from bnn_ppl.plots.style import colour, legend, literal, new_axes
+from bnn_ppl.runtime.checks import whole_number
 
 
 def relevance(estimator: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bnn_ppl._checks import whole_number
-from bnn_ppl.models.inputs import check_labels
+from bnn_ppl.data.checks import check_labels
 from bnn_ppl.plots.bands import coverage
 from bnn_ppl.plots.style import BELOW, colour, highlight, legend, literal, new_axes
+from bnn_ppl.runtime.checks import whole_number
 
 
 def accuracy_boxplot(accuracies: Mapping[str, Any], *, ax: Axes | None = None) -> Axes:

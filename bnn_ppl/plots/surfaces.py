@@ -8,9 +8,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from bnn_ppl._checks import whole_number
 from bnn_ppl.plots.style import BELOW, colour, highlight, legend, literal, marker, new_axes
 from bnn_ppl.prediction.predict import predict_proba, predictive_uncertainty
+from bnn_ppl.runtime.checks import whole_number
 
 Limits = tuple[tuple[float, float], tuple[float, float]]
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bnn_ppl.data.frames import match_columns
 from bnn_ppl.models.dispatch import make_predictor, require_same_architecture
-from bnn_ppl.models.frames import match_columns
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.results.groups import is_arviz, site_values, to_groups
 from bnn_ppl.results.metadata import read_metadata
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import stats
 from scipy.optimize import elementwise
 
-from bnn_ppl.models.outcomes import law_arguments, simulate
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.models.generic.outcomes import law_arguments, simulate
+from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.prediction.student import student_cdf
 
 _SCOUTS = 16

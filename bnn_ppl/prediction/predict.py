@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bnn_ppl._checks import number_between
-from bnn_ppl.models.frames import match_columns, row_index
+from bnn_ppl.data.frames import match_columns, row_index
 from bnn_ppl.prediction import summaries
 from bnn_ppl.prediction.binding import bind
 from bnn_ppl.results.metadata import read_metadata
+from bnn_ppl.runtime.checks import number_between
 
 
 def predict_proba(

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bnn_ppl._checks import fits_in_memory, seed_number, whole_number
-from bnn_ppl.models.frames import row_index
-from bnn_ppl.models.outcomes import simulate
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.data.frames import row_index
+from bnn_ppl.models.generic.outcomes import simulate
+from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.prediction.binding import bind
 from bnn_ppl.results.convert import dataset
 from bnn_ppl.results.groups import from_groups, get_group, to_groups
 from bnn_ppl.results.metadata import stored_data
+from bnn_ppl.runtime.checks import fits_in_memory, seed_number, whole_number
 
 _LEADING = ("chain", "draw")
 

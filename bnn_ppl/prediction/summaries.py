@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from bnn_ppl.models.outcomes import log_density, moments, probabilities
-from bnn_ppl.models.predictor import Draws, Predictor
+from bnn_ppl.models.generic.outcomes import log_density, moments, probabilities
+from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.prediction.mixtures import quantiles
 
 

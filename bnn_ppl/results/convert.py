@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from bnn_ppl._checks import fits_in_memory
 from bnn_ppl._version import __version__
 from bnn_ppl.kernels.registry import KERNELS
 from bnn_ppl.models.dispatch import model_spec
-from bnn_ppl.models.problem import Problem
+from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.groups import from_groups
 from bnn_ppl.results.metadata import ATTRIBUTE
 from bnn_ppl.results.specs import describe
+from bnn_ppl.runtime.checks import fits_in_memory
 
 _ARVIZ_NAMES = {
     "accept_prob": "acceptance_rate",

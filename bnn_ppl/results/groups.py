@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bnn_ppl.models.mlp import in_axis_order
+from bnn_ppl.models.mlp.model import in_axis_order
 
 # A DataTree refuses "/" in a name. Such a variable is shown with "." and keeps its name here.
 _OWN_NAME = "numpyro_name"

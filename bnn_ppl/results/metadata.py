@@ -11,8 +11,8 @@ from bnn_ppl.models.dispatch import (
     make_problem,
     weight_sites,
 )
-from bnn_ppl.models.mlp import MLP
-from bnn_ppl.models.problem import Problem
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.mlp.model import MLP
 from bnn_ppl.results.groups import from_groups, get_group, is_arviz, site_values, to_groups
 
 ATTRIBUTE = "bnn_ppl"

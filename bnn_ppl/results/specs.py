@@ -12,9 +12,9 @@ import numpy as np
 from numpyro.infer import HMC
 from numpyro.infer.mcmc import MCMCKernel
 
+from bnn_ppl.data.frames import column_names
 from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.models.dispatch import name_of
-from bnn_ppl.models.frames import column_names
 
 _LONGEST_LISTED_ARRAY = 64
 # The arguments of NumPyro's HMC and NUTS, which keep each under its name with an underscore.

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from bnn_ppl.models.dispatch import require_same_architecture
-from bnn_ppl.models.mlp import MLP, in_axis_order, require_mlp, select_weights
-from bnn_ppl.models.predictor import require_finite
-from bnn_ppl.models.symmetry import canonical_weights
+from bnn_ppl.models.generic.predictor import require_finite
+from bnn_ppl.models.mlp.model import MLP, in_axis_order, require_mlp, select_weights
+from bnn_ppl.models.mlp.symmetry import canonical_weights
 from bnn_ppl.results.groups import from_groups, is_arviz, site_values, to_groups
 from bnn_ppl.results.metadata import read_metadata
 

@@ -7,8 +7,8 @@ from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.dispatch import is_large, is_network
-from bnn_ppl.models.problem import Problem
-from bnn_ppl.sampling.checkpoint import stored_kernel
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.sampling.checkpoint.log import stored_kernel
 
 # Past so many rows x parameters a gradient is dear. Trajectories are then cut to this many steps x
 # rows x parameters, which brings the first verdict within minutes.

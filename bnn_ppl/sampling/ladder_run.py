@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from bnn_ppl._compile import Recent
 from bnn_ppl.diagnostics.evidence import Evidence, stepping_stones
 from bnn_ppl.diagnostics.report import judge
 from bnn_ppl.diagnostics.verdict import ConvergenceWarning
@@ -13,9 +12,10 @@ from bnn_ppl.kernels.base import Pace
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.dispatch import model_spec
-from bnn_ppl.models.problem import Problem
+from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.metadata import read_metadata, stored_model, stored_problem
 from bnn_ppl.results.specs import describe
+from bnn_ppl.runtime.compile import Recent
 from bnn_ppl.sampling.plan import make_plan
 from bnn_ppl.sampling.run import Run
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bnn_ppl._checks import number_between, one_of, seed_number, whole_number
 from bnn_ppl.kernels.base import Pace
+from bnn_ppl.runtime.checks import number_between, one_of, seed_number, whole_number
 
 _MOST_ITERATIONS = 2**31 - 1
 _MOST_CHAINS = 100_000

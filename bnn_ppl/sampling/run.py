@@ -11,26 +11,26 @@ from typing import Any
 import jax
 from numpyro.infer.mcmc import MCMCKernel
 
-from bnn_ppl._checks import available_memory
-from bnn_ppl._compile import current_settings, with_settings
-from bnn_ppl._runtime import num_cores
 from bnn_ppl.diagnostics.checks import check_fit, remember
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.optima import find_modes
 from bnn_ppl.diagnostics.univariate import mixing
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.models.dispatch import is_network
-from bnn_ppl.models.problem import Problem
+from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.convert import build, require_room_for_log_likelihood
 from bnn_ppl.results.groups import site_values, to_groups
 from bnn_ppl.results.metadata import parameter_names
 from bnn_ppl.results.specs import kernel_settings
-from bnn_ppl.sampling.checkpoint import Checkpoint
-from bnn_ppl.sampling.identity import Identity
-from bnn_ppl.sampling.job import make_job
+from bnn_ppl.runtime.checks import available_memory
+from bnn_ppl.runtime.compile import current_settings, with_settings
+from bnn_ppl.runtime.process import num_cores
+from bnn_ppl.sampling.checkpoint.identity import Identity
+from bnn_ppl.sampling.checkpoint.log import Checkpoint
+from bnn_ppl.sampling.engine.job import make_job
+from bnn_ppl.sampling.engine.progress import Progress
+from bnn_ppl.sampling.engine.runner import Runner
 from bnn_ppl.sampling.plan import Plan
-from bnn_ppl.sampling.progress import Progress
-from bnn_ppl.sampling.runner import Runner
 from bnn_ppl.sampling.stopping import Stage, first_stage, look_ahead
 
 # Checking and converting draws takes a few copies of them.

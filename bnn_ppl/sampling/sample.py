@@ -9,7 +9,6 @@ from typing import Any
 
 from numpyro.infer.mcmc import MCMCKernel
 
-from bnn_ppl._tracing import refuse_fork
 from bnn_ppl.diagnostics.advice import rung_advice
 from bnn_ppl.diagnostics.checks import sampler_health
 from bnn_ppl.diagnostics.verdict import ConvergenceReport, ConvergenceWarning
@@ -17,6 +16,7 @@ from bnn_ppl.kernels.base import Pace
 from bnn_ppl.models.dispatch import make_problem
 from bnn_ppl.results.groups import site_values, to_groups
 from bnn_ppl.results.specs import kernel_model
+from bnn_ppl.runtime.tracing import refuse_fork
 from bnn_ppl.sampling.choice import default_kernel
 from bnn_ppl.sampling.plan import Plan, make_plan
 from bnn_ppl.sampling.run import Run

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from bnn_ppl.models.inputs import check_targets
+from bnn_ppl.data.checks import check_targets
 from bnn_ppl.models.sites import Site
 
 

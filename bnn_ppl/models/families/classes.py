@@ -9,8 +9,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from bnn_ppl.data.checks import check_labels
 from bnn_ppl.models.families.base import Family
-from bnn_ppl.models.inputs import check_labels
 
 # With more classes than this, a reduction beats an unrolled loop.
 _FEW_CLASSES = 12

@@ -1,0 +1,1 @@
+"""Rows of data: `Batch`, data frames, checks and labels."""

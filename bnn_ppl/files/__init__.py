@@ -1,0 +1,1 @@
+"""`save` and `load`: netCDF, and the readers of older formats."""

@@ -1,0 +1,1 @@
+"""Compiling, the cache, tracing and the machine's limits."""

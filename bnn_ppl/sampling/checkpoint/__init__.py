@@ -1,0 +1,1 @@
+"""A run's log on disk, from which it can continue."""

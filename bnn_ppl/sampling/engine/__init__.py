@@ -1,0 +1,1 @@
+"""Compiled blocks, and the pool of chains that runs them."""

@@ -1,0 +1,93 @@
+"""Everything that a worker needs to advance chains, in a form that can be sent to it."""
+
+import copy
+import json
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from numpyro.infer import HMC, NUTS
+from numpyro.infer.mcmc import MCMCKernel
+
+from bnn_ppl.kernels.registry import KERNELS
+from bnn_ppl.models.dispatch import name_of
+from bnn_ppl.models.generic.arguments import Arguments
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.results.specs import describe, kernel_model
+from bnn_ppl.runtime.compile import current_settings, default_device
+from bnn_ppl.sampling.plan import Plan, Schedule
+
+
+@dataclass(frozen=True)
+class Job:
+    """A kernel, its data and its schedule."""
+
+    kernel: MCMCKernel
+    arguments: Arguments
+    schedule: Schedule
+    seed: int
+    init_params: Any
+    extra_fields: tuple[str, ...]
+    settings: tuple[Any, ...]  # JAX's, which neither a thread nor a worker inherits
+    device: tuple[str, int] | None  # the platform and number that jax.default_device chose
+    known_key: str | None  # equal for jobs that are known to run the same program
+    is_declared: bool  # whether it runs no code of the user's
+    first_energy: Any = None  # as the calling process computed it, for a worker to compare
+    # Executors such as Dask's replay the result, or the failure, of a call that they have seen.
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def program_key(self) -> str:
+        """Equal for jobs that can share a program without tracing it again."""
+        return self.known_key or self.token
+
+    def local_device(self, number: int) -> Any:
+        """Give the device for a group of chains."""
+        platform, chosen = self.device or (None, number)
+        devices = jax.local_devices(backend=platform)
+        return devices[chosen % len(devices)]
+
+
+def make_job(kernel: MCMCKernel, problem: Problem, plan: Plan) -> Job:
+    """Bind a kernel to checked data."""
+    place = None
+    if (device := default_device()) is not None:
+        place = (device.platform, jax.local_devices(backend=device.platform).index(device))
+    return Job(
+        fresh_copy(kernel),
+        problem.arguments,
+        plan.schedule,
+        plan.seed,
+        plan.init_params,
+        plan.extra_fields,
+        current_settings(),
+        place,
+        key := _known_key(kernel, problem, plan),
+        problem.is_declared and key is not None,
+    )
+
+
+def fresh_copy(kernel: MCMCKernel) -> MCMCKernel:
+    """Copy a kernel but not its model. NumPyro's kernels change themselves when they start."""
+    model = kernel_model(kernel)
+    return copy.deepcopy(kernel, {id(model): model})
+
+
+def _known_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | None:
+    """Describe a job in full, if its model is known and its kernel is ours or NumPyro's."""
+    foreign = []
+
+    def opaque(value: Any) -> str:
+        is_numpyros = str(getattr(value, "__module__", "")).startswith("numpyro.")
+        if not is_numpyros or not hasattr(value, "__qualname__") or "<" in name_of(value):
+            foreign.append(value)
+        return name_of(value)
+
+    if type(kernel) not in (*KERNELS, HMC, NUTS) or problem.key is None:
+        return None
+    arguments = problem.arguments
+    shapes = jax.tree.map(lambda a: f"{a.dtype}{a.shape}", (arguments.arrays, plan.init_params))
+    parts = [kernel, problem.key, shapes, plan.extra_fields, plan.schedule.num_warmup]
+    key = json.dumps(describe([*parts, str(current_settings())], opaque))
+    return None if foreign else key

@@ -1,0 +1,55 @@
+"""The unit of work: advance one group of chains for a short time. It keeps no state."""
+
+import time
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bnn_ppl.runtime.compile import with_settings
+from bnn_ppl.sampling.engine.job import Job
+from bnn_ppl.sampling.engine.program import program_for
+
+_BLOCK_SECONDS = 0.2
+_GROWTH = 4
+
+
+class Group(NamedTuple):
+    """Chains that run together, and how far they have come."""
+
+    chains: range
+    number: int  # also picks the device
+    iteration: int = 0
+    state: list[np.ndarray] | None = None
+    block: int = 1  # affects only the timing: draws do not depend on where blocks end
+
+
+class Segment(NamedTuple):
+    """A group after some iterations, and the draws kept from them, each (chain, draw, ...)."""
+
+    group: Group
+    draws: list[np.ndarray]
+    latest: list[np.ndarray] | None = None  # the last iteration's record, kept or not
+
+
+def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
+    """Advance `group` for about `seconds`, but not past iteration `stop`."""
+    with with_settings(job.settings):
+        program = program_for(job, len(group.chains), group.number)
+        arrays = jax.device_put(job.arguments.arrays, program.device)
+        state = group.state or program.start(job, group.chains, arrays)
+        program.wait(job)
+        iteration, block = group.iteration, group.block
+        parts: list[list[np.ndarray]] = []
+        deadline = time.perf_counter() + seconds
+        while not parts or (iteration < stop and time.perf_counter() < deadline):
+            count, began = min(block, program.capacity, stop - iteration), time.perf_counter()
+            state, records = program.advance(state, count, arrays)
+            kept = job.schedule.keeps(np.arange(iteration, iteration + count))
+            parts.append(records if kept.all() else [values[:, kept] for values in records])
+            iteration += count
+            affordable = count * _BLOCK_SECONDS / (time.perf_counter() - began)
+            block = max(1, int(min(affordable, _GROWTH * block, program.capacity)))
+    moved = group._replace(iteration=iteration, state=list(map(np.asarray, state)), block=block)
+    draws = [np.concatenate(field, axis=1) for field in zip(*parts, strict=True)]
+    return Segment(moved, draws, [values[:, -1:].copy() for values in records])

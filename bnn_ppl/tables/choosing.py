@@ -1,0 +1,116 @@
+"""Deciding what a training column is: a quantity, categories, or of no use."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bnn_ppl.tables import cells
+from bnn_ppl.tables.categories import Categories, count_levels, level_of
+from bnn_ppl.tables.quantities import Quantity
+from bnn_ppl.tables.spelling import clean, spellings
+from bnn_ppl.tables.warn import warn
+
+Coder = Quantity | Categories
+
+_MANY_LEVELS = 20
+# The names that pandas, Polars and PyArrow give to an index that was saved with a table.
+_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|")
+_ID = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|key|no|nr|number|serial|row|rownames|level_0)\.?$|^id[\W_])"
+    r"|[a-z](Id|ID|No|Number)$"
+)
+_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average):?")
+_FULL_DATE = re.compile(r"\w+[-/., ]+\w+[-/., ]+\d")
+
+
+def choose_coder(table: pd.DataFrame, position: int, counts: np.ndarray) -> Coder | None:
+    """Learn how to encode one column; None if it is to have no say."""
+    column = table.iloc[:, position]
+    name = f"X column {column.name!r}"
+    declared = str(column.dtype).startswith(("category", "dictionary"))
+    kind = None if declared else cells.likely_kind(column, name)
+    if kind is not None:
+        try:
+            reading = cells.read(column, name, kind)
+        except cells.UnreadableError as error:
+            _allow_as_categories(column, counts, kind, error)
+        else:
+            if np.isnan(reading.values).all():
+                return None
+            if kind == "number" and _is_saved_index(table, column, reading.values, name):
+                return None
+            quantity = Quantity.fit(kind, reading, counts)
+            return quantity if quantity.suffixes() else None
+    return _categories(column, counts, name, declared)
+
+
+def _allow_as_categories(
+    column: pd.Series, counts: np.ndarray, kind: str, error: cells.UnreadableError
+) -> None:
+    """Let a few repeated answers such as 1, 2 and "3+" be categories; else raise the error."""
+    levels = count_levels(column, counts)[0]
+    repeated = len(levels) <= counts.sum() / 2
+    if kind == "number":
+        allowed = repeated and len(levels) <= _MANY_LEVELS
+    else:  # Ratios (1:20) and seasons (2011-12) only happen to look like times.
+        dates = kind == "date" and any(map(_FULL_DATE.match, levels))
+        allowed = not dates or repeated or len(levels) <= _MANY_LEVELS
+    hint = "If these are codes, mark them with .astype('category')."
+    if not allowed:
+        raise ValueError(f"{error} {hint}") from None
+    warn(f"{error} For now it is read as categories. {hint}")
+
+
+def _is_saved_index(table: pd.DataFrame, column: pd.Series, values: np.ndarray, name: str) -> bool:
+    """Warn of a column that numbers the rows, and say whether it is surely a saved index."""
+    label = str(column.name).strip()
+    saved = _SAVED_INDEX.fullmatch(label)
+    if not (saved or _ID.search(label)) or (values % 1 > 0).any():
+        return False
+    # Counting distinct rows makes a repeated row and a weighted one agree.
+    distinct = column.nunique()
+    repeats = table[column.notna() & column.duplicated(keep=False)]
+    copies = len(repeats.astype(str).drop_duplicates()) == repeats[column.name].nunique()
+    unique = distinct > 2 and copies
+    if saved and unique:
+        warn(f"{name} is a saved index, and is ignored. Drop it, or rename it to use it.")
+    elif saved or (unique and distinct >= 10):
+        warn(
+            f"{name} looks like an identifier or an index, and is used as a number. Drop it "
+            "unless its size means something."
+        )
+    return bool(saved and unique)
+
+
+def _categories(column: pd.Series, counts: np.ndarray, name: str, declared: bool) -> Coder | None:
+    totals, missing = count_levels(column, counts)
+    if not totals:
+        return None
+    if summary := [level for level in totals if totals[level] == 1 and _TOTAL.fullmatch(level)]:
+        warn(f"{name} has one row called {summary[0]!r}. If it sums up the others, drop that row.")
+    present = round(sum(totals.values()))
+    if not declared and (
+        len(totals) > max(_MANY_LEVELS, present / 2) or len(totals) == present > 9
+    ):
+        warn(
+            f"{name} has {len(totals)} different texts in {present} rows, such as {min(totals)!r}, "
+            "like an identifier, and is ignored. Drop it, or keep its common values with "
+            ".astype('category')."
+        )
+        return None
+    if twins := [sorted(group) for group in spellings(totals).values() if len(group) > 1]:
+        warn(
+            f"{name} has categories that differ only in case, spaces, padding or a full stop: "
+            f"{min(twins)}. They are kept apart; if they are one category, spell them alike."
+        )
+    ordered = column.dtype.categories if getattr(column.dtype, "ordered", False) else []
+    order = [clean(level_of(level)) for level in ordered]
+    coder = Categories.fit(totals, float(counts.sum()), missing, order)
+    if len(totals) > _MANY_LEVELS and coder.pooled and coder.shares[-1] > 0.5:
+        warn(
+            f"{name} has {len(totals)} categories, and {coder.shares[-1]:.0%} of its rows are in "
+            "rare ones, which are pooled into one. Group them into broader categories, or "
+            "convert the column if it holds numbers."
+        )
+    return coder if coder.suffixes() else None

@@ -1,0 +1,123 @@
+"""`Novelty`: how unlike the training rows a row is."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from bnn_ppl.tables.categories import ABSENT, UNSEEN
+from bnn_ppl.tables.cloud import Cloud
+from bnn_ppl.tables.encoding import Encoding
+from bnn_ppl.tables.frames import counted_rows
+from bnn_ppl.tables.quantities import Quantity
+
+_MAX_ROWS = 10_000
+
+# Increasing values of a measure, and -log10 of the share of rows that reach each.
+Tail = list[list[float]]
+
+
+@dataclass
+class Novelty:
+    """A summary of the training rows, against which a row's rarity is scored.
+
+    A score of s says that about one training row in 10**s is as unusual.
+
+    Attributes
+    ----------
+    rows : float
+        The number of training rows.
+    cloud : Cloud
+        Their shape, which gives several distances for a row.
+    tails : list
+        How rare each size of each distance is.
+    overall : list
+        How rare it is for a row's rarest distance to be that rare.
+    """
+
+    rows: float
+    cloud: Cloud
+    tails: list[Tail]
+    overall: Tail
+
+    @classmethod
+    def fit(cls, encoding: Encoding, table: pd.DataFrame, weights: Any = None) -> Self:
+        """Summarize the table and the weights that `encoding` was fitted to."""
+        table, counts = counted_rows(table, weights)
+        inputs = encoding.encode(_read(encoding, table, encoding.names is not None), len(table))
+        rows = float(counts.sum())
+        # Sorting by a random projection merges equal rows and forgets their order.
+        rng = np.random.default_rng(0)
+        keys = (inputs * rng.normal(size=inputs.shape[1])).sum(axis=1)
+        _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+        step = len(first) // _MAX_ROWS + 1
+        inputs, counts = inputs[first[::step]], np.bincount(codes, counts)[::step]
+        # Rows are closer to a cloud that was fitted to them than new rows will be, so one half
+        # gives the cloud and the other the tails. A repeated row is in both.
+        shaping = np.where(counts >= 2, counts / 2, counts * (np.arange(len(counts)) % 2))
+        ranking = counts - shaping
+        if len(counts) < 20:
+            shaping = ranking = counts
+        with threadpool_limits(1):  # on matrices this small, more threads only wait for each other
+            cloud = Cloud.fit(inputs[shaping > 0], shaping[shaping > 0], encoding.groups)
+            distances, counts = cloud.distances(inputs[ranking > 0]), ranking[ranking > 0]
+        tails = [_tail(distance, counts) for distance in distances.T]
+        return cls(rows, cloud, tails, _tail(_rarest(distances, tails), counts))
+
+    def score(self, encoding: Encoding, table: pd.DataFrame, named: bool) -> np.ndarray:
+        """Give one score a row: 0 is typical, 2 is one row in a hundred, 3 one in a thousand."""
+        columns = _read(encoding, table, named)
+        distances = self.cloud.distances(encoding.encode(columns, len(table)))
+        scores = _rarity(_rarest(distances, self.tails), self.overall)
+        # The inputs hide what follows: they clip extremes, and show the unknown as average.
+        never = np.log10(self.rows + 1)
+        quantities = sum(isinstance(coder, Quantity) for coder in encoding.coders.values())
+        for k, values in columns.items():
+            coder = encoding.coders[k]
+            if isinstance(coder, Quantity):
+                scaling, missing = coder.scaling, np.isnan(values)
+                beyond = np.fmax(np.fmax(scaling.low - values, values - scaling.high), 0)
+                # An ordinary new row sets a record at one of the ends about this rarely.
+                record = max(never - np.log10(2 * quantities), 1.0)
+                floor = (beyond > 0) * (record + 2 * np.log10(1 + beyond / scaling.scale))
+            else:
+                missing, floor = values == ABSENT, (values == UNSEEN) * max(never + 1, 3.0)
+            scores = np.maximum(scores, np.maximum(floor, missing * never * (not coder.missing)))
+        return scores
+
+    def to_json(self) -> dict[str, Any]:
+        """Give the state as plain values that JSON can hold."""
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> Self:
+        """Rebuild the summary from `to_json`."""
+        return cls(state["rows"], Cloud(**state["cloud"]), state["tails"], state["overall"])
+
+
+def _read(encoding: Encoding, table: pd.DataFrame, named: bool) -> dict[int, np.ndarray]:
+    # Unusual values are what the caller is looking for.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?s).*(far outside its|categories unseen in) training")
+        return encoding.read(table, named)
+
+
+def _tail(measure: np.ndarray, counts: np.ndarray) -> Tail:
+    values, codes = np.unique(measure.round(3), return_inverse=True)
+    reaching = np.cumsum(np.bincount(codes, counts)[::-1])[::-1]
+    rarity = np.log10(reaching[0] / reaching)
+    knots = np.searchsorted(rarity, [0, 0.1, 0.3, 0.6, 1, 1.5, 2, 2.5, 3])
+    knots = np.unique(np.minimum(knots, len(values) - 1))
+    return [values[knots].tolist(), rarity[knots].round(2).tolist()]
+
+
+def _rarity(measure: np.ndarray, tail: Tail) -> np.ndarray:
+    """Look a measure up in its tail, and keep rising past the end."""
+    return np.interp(measure, tail[0], tail[1]) + np.maximum(measure - tail[0][-1], 0)
+
+
+def _rarest(distances: np.ndarray, tails: list[Tail]) -> np.ndarray:
+    return np.max([_rarity(*pair) for pair in zip(distances.T, tails, strict=True)], axis=0)

@@ -1,0 +1,117 @@
+"""The inputs for a column of numbers, dates or durations."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bnn_ppl.tables import cells
+from bnn_ppl.tables.parsing import DAY, ZONE
+from bnn_ppl.tables.scaling import Scaling
+from bnn_ppl.tables.warn import warn
+
+_PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+_STEP_COUNTS = range(3, 13)
+_ROWS_A_STEP = 10
+
+
+@dataclass
+class Quantity:
+    """How a column of numbers, dates or durations is read and encoded."""
+
+    kind: str
+    scaling: Scaling
+    missing: float = 0.0  # the share of training rows
+    styles: list[str] = field(default_factory=list)
+    mark: str = ""
+    # Each cycle's name, and the training means of its sine and cosine.
+    cycles: list[list[Any]] = field(default_factory=list)
+    # Each value that has an input of its own, and its share of the training rows.
+    steps: list[list[float]] = field(default_factory=list)
+
+    @classmethod
+    def fit(cls, kind: str, reading: cells.Reading, counts: np.ndarray) -> Self:
+        """Learn from a column that has at least one value."""
+        present = ~np.isnan(reading.values)
+        values, codes = np.unique(reading.values[present], return_inverse=True)
+        totals = np.bincount(codes, counts[present])
+        missing = float(counts[~present].sum() / counts.sum())
+        self = cls(kind, Scaling.fit(values, totals), missing, list(reading.styles), reading.mark)
+        span = self.scaling.axis[-1] - self.scaling.axis[0]
+        for cycle, period in _PERIODS.items():
+            # A cycle must recur, or it only repeats the trend, and be seen at several phases.
+            if kind == "date" and span >= 1.5 * period and _resolves(values, period):
+                sine, cosine = np.average(_waves(values, period), axis=1, weights=totals).tolist()
+                self.cycles.append([cycle, sine, cosine])
+        is_few = len(values) in _STEP_COUNTS and totals.mean() >= _ROWS_A_STEP
+        if is_few and kind == "number" and self.scaling.suffixes():
+            self.steps = np.column_stack([values, totals / totals.sum()]).tolist()
+        return self
+
+    def suffixes(self) -> list[str]:
+        """Give what each input's name adds to the column's."""
+        waves = [f" ({cycle} {wave})" for cycle, *_ in self.cycles for wave in ("sin", "cos")]
+        steps = [f"={value:g}" for value, _ in self.steps]
+        return self.scaling.suffixes() + waves + [" (missing)"] * (self.missing > 0) + steps
+
+    def read(self, column: pd.Series, name: str) -> np.ndarray:
+        """Give the values as floats, and warn of any sign that their units have changed."""
+        values, _, mark = cells.read(column, name, self.kind, self.styles)
+        marks = {mark, self.mark}
+        changed = len(marks) > 1 and ("" not in marks or marks & {"%", ZONE})
+        if changed and (np.abs(values) > 0).any():
+            warn(
+                f"{name} was written with {self.mark or 'no unit or zone'} in training, and now "
+                f"with {mark or 'none'}. Nothing is converted (12% is 12, and a time without a "
+                "zone is in UTC): write it as fit was given it."
+            )
+        low, high = self.scaling.low, self.scaling.high
+        far = np.abs(values - (low / 2 + high / 2)) > 1.5 * (high - low)
+        if low < high and np.count_nonzero(far):
+            row = far.argmax()
+            shown = self._in_own_units(np.array([values[row], low, high]))
+            value, start, end = (f"{v:g}" if self.kind == "number" else v for v in pd.Index(shown))
+            warn(
+                f"{name} is {value} at row {row}, far outside its training range of {start} to "
+                f"{end}; {far.sum()} rows have such a value. Their predictions are "
+                "extrapolations: check that X has the units that fit was given."
+            )
+        return values
+
+    def inputs(self, values: np.ndarray) -> list[np.ndarray]:
+        """Give the inputs; NaN stands for an input's training mean."""
+        inputs = self.scaling.inputs(values)
+        for cycle, mean_sine, mean_cosine in self.cycles:
+            sine, cosine = _waves(values, _PERIODS[cycle])
+            inputs += [sine - mean_sine, cosine - mean_cosine]
+        inputs += [np.isnan(values) - self.missing] if self.missing else []
+        if self.steps:  # indicators, which a value between two steps shares between them
+            knots, shares = np.transpose(self.steps)
+            inputs += [
+                np.interp(values, knots, row) for row in np.eye(len(knots)) - shares[:, None]
+            ]
+        return inputs
+
+    def grid(self, num_points: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give values to plot, in the column's units and as `read` would give them."""
+        values = self.scaling.grid(num_points)
+        if self.kind == "date" and values[-1] - values[0] > num_points:
+            values = values.round()
+        return self._in_own_units(values), values
+
+    def _in_own_units(self, values: np.ndarray) -> np.ndarray:
+        if self.kind == "number":
+            return values
+        microseconds = (values * 1e6).round().astype(np.int64)
+        return microseconds.astype("M8[us]" if self.kind == "date" else "m8[us]")
+
+
+def _waves(seconds: np.ndarray, period: float) -> list[np.ndarray]:
+    angle = seconds % period * (2 * np.pi / period)
+    return [np.sin(angle), np.cos(angle)]
+
+
+def _resolves(seconds: np.ndarray, period: float) -> bool:
+    twelfths = np.unique(seconds % period * 12 // period)
+    return len(twelfths) >= 3 and np.diff(seconds).min() < period / 2

@@ -1,0 +1,121 @@
+"""Reading `y`: labels for a classifier, numbers for a regressor."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import column_or_1d
+
+from bnn_ppl.tables import cells
+from bnn_ppl.tables.frames import as_array, as_table, has_names, library, unmasked
+from bnn_ppl.tables.spelling import MISSING, clean, only_match, spellings
+from bnn_ppl.tables.warn import warn
+
+
+def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the sorted classes, and each row's index among them."""
+    labels = _labels(y)
+    _require_length(len(labels), rows)
+    if labels.isna().any():
+        row = int(np.argmax(labels.isna()))
+        raise ValueError(f"y has a missing label (NaN) at row {row}. Drop such rows.")
+    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
+        raise ValueError(
+            "Unknown label type: continuous. y has fractional or infinite values, and a classifier "
+            "needs classes. Use BNNRegressor, or, if they do name classes, pass y.astype(str)."
+        )
+    try:
+        codes, classes = pd.factorize(labels, sort=True)
+    except TypeError:  # labels that have no order, such as an Enum's members
+        codes, classes = pd.factorize(labels)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()[0]!r}. Pass rows of at least two classes."
+        )
+    _warn_of_slips([label for label in classes if isinstance(label, str)])
+    return np.asarray(classes), codes
+
+
+def match_labels(y: Any, classes: np.ndarray) -> np.ndarray:
+    """Give each label's index among `classes`, or -1; case and spaces are forgiven."""
+    known = {label: k for k, label in enumerate(pd.Series(classes).tolist())}
+    texts = spellings(label for label in known if isinstance(label, str))
+    codes, labels = cells.distinct_cells(_labels(y))
+    for k, label in enumerate(labels):
+        if isinstance(label, str) and label not in known:
+            labels[k] = only_match(label, texts)
+    return np.array([known.get(label, -1) for label in labels], int)[codes]
+
+
+def read_targets(y: Any, rows: int) -> np.ndarray:
+    """Give regression targets as floats, shaped (rows,) or, for a table, (rows, targets)."""
+    y = _as_pandas(y)
+    _require_length(len(y), rows)
+    if y.ndim == 1:
+        return _numbers(y, "y")
+    return np.column_stack([_numbers(column, f"y column {name!r}") for name, column in y.items()])
+
+
+def _numbers(column: pd.Series, name: str) -> np.ndarray:
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}. Split it into two.")
+    try:
+        values = cells.read(column, name, "number").values
+    except cells.UnreadableError as error:
+        raise ValueError(f"{error} If y names classes, use BNNClassifier.") from None
+    if (missing := np.isnan(values)).any():
+        raise ValueError(
+            f"{name} has a missing value (NaN) at row {missing.argmax()}, and {missing.sum()} in "
+            "all. Drop those rows from X and y."
+        )
+    return values
+
+
+def _as_pandas(y: Any) -> pd.Series | pd.DataFrame:
+    if y is None:
+        raise ValueError("The estimator requires y to be passed, but the target y is None.")
+    if has_names(y):
+        return as_table(y)
+    if library(y) in ("pandas", "polars", "pyarrow"):
+        convert = {"polars": as_array, "pyarrow": lambda y: y.to_pandas()}.get(library(y))
+        return pd.Series(convert(y) if convert else y)
+    if sparse.issparse(y):
+        raise ValueError("y is sparse, but dense data is required. Pass y.toarray().")
+    # NumPy would turn a NaN among names into the name "nan".
+    mixed = isinstance(y, list | tuple) and len({type(label) for label in y}) > 1
+    array = np.asarray(unmasked(y), dtype=object if mixed else None)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(f"y should be a 1d array or a table, but has the shape {array.shape}.")
+    array = array.astype(object) if array.dtype.kind == "S" else array
+    return pd.Series(array) if array.ndim == 1 else pd.DataFrame(array)
+
+
+def _labels(y: Any) -> pd.Series:
+    labels = _as_pandas(y)
+    if labels.ndim == 2:
+        column_or_1d(np.zeros(labels.shape), warn=True)  # scikit-learn's warning or error
+        labels = labels.iloc[:, 0]
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y. Pass y.astype(str).")
+    # The classes' type then follows from the values, not from how a library stored them.
+    return (labels if isinstance(labels.dtype, np.dtype) else labels.astype(object)).infer_objects()
+
+
+def _require_length(length: int, rows: int) -> None:
+    if length != rows:
+        raise ValueError(f"X has {rows} rows but y has {length}. Pass one target for each row.")
+
+
+def _warn_of_slips(classes: list[str]) -> None:
+    if twins := [group for group in spellings(classes).values() if len(group) > 1]:
+        # Two Unicode forms of one word look the same unless they are escaped.
+        shown = ascii(twins[0]) if len(set(map(clean, twins[0]))) < len(twins[0]) else twins[0]
+        warn(
+            f"y has labels that differ only in case, spaces, Unicode form, padding or a full stop: "
+            f"{shown}. Each is a class of its own; if they are one class, spell them alike."
+        )
+    elif blank := [label for label in classes if clean(label).lower() in MISSING]:
+        warn(f"y has the label {blank[0]!r}, which is a class. If it means missing, drop its rows.")
+    elif spaced := [label for label in classes if label != label.strip()]:
+        warn(f"y has a label with stray spaces, {spaced[0]!r}. Remove them with y.str.strip().")
