@@ -45,8 +45,8 @@ def mixed(rows=200, seed=0):
 TABLE = mixed()
 
 
-def fit(X, weights=None):
-    return Encoding.fit(as_table(X), has_names(X), weights)
+def fit(X, weights=None, **options):
+    return Encoding.fit(as_table(X), has_names(X), weights, **options)
 
 
 def apply(encoding, X):
@@ -166,7 +166,10 @@ MARCH = pd.to_datetime(["2023-03-04", "2023-03-25", None, "2024-12-01"])
         (["3/4/23", "3/25/23 12:00 AM", None, "12/1/24"], MARCH),
         (["2023-03-04", "2023-03-25T00:00:00", "NaT", datetime.date(2024, 12, 1)], MARCH),
         (["2023-03-04T01:30+01:30", "2023-03-25 00:00Z", "", "2024-11-30T19:00-05"], MARCH),
-        (["Mar 2023", "2023-07", "1/2024"], pd.PeriodIndex(["2023-03", "2023-07", "2024-01"], "M")),
+        (
+            ["Mar 2023", "2023-07", "1/2024"],
+            pd.to_datetime(["2023-03", "2023-07", "2024-01"]).to_period("M"),
+        ),
         (["0:30:00", "1 days 02:00:00", "2:00:00"], pd.to_timedelta([0.5, 26, 2], "h")),
         (["1:30 pm", "12:00 AM", "9:00"], [datetime.time(*t) for t in ((13, 30), (0,), (9,))]),
         ([" é", "e\u0301\u00a0", "a  b", "a b\u200b", "N/A"], ["é", "é", "a b", "a b", None]),
@@ -257,8 +260,11 @@ def test_few_values_are_one_input_even_with_a_sentinel():
 
 
 def test_the_unknown_is_the_training_mean():
-    with pytest.warns(UserWarning, match=r"'soil' has categories unseen in training: \['chalk'\]"):
+    with pytest.warns(UserWarning) as caught:
         inputs = apply(ENCODING, TABLE.assign(soil="chalk", age=None, sex=np.nan, seen=np.nan))
+    age, soil, sex, seen = (str(warning.message) for warning in caught)
+    assert "'soil' has categories unseen in training: ['chalk']" in soil
+    assert all("missing in 200 of 200 rows, but was full" in text for text in (age, sex, seen))
     assert_array_equal(inputs, INPUTS * ~np.isin(ENCODING.groups, [0, 4, 5, 7]))
 
 
@@ -296,18 +302,19 @@ def test_codes_and_answers_are_categories():
 
 def test_rare_levels_are_pooled():
     table = one([f"common {k % 40}" for k in range(20_000)] + [f"rare {k}" for k in range(2000)])
-    encoding = Encoding.from_json(saved(fit(table).to_json()))
+    with pytest.warns(UserWarning, match="2010 rare categories.*pooled"):
+        encoding = Encoding.from_json(saved(fit(table, version=3).to_json()))
     assert len(encoding.groups) == 31 and "rare" not in str(encoding.to_json())
     assert apply(encoding, one(["rare 7"]))[0, -1] > 0.5
     with pytest.warns(UserWarning, match="unseen"):
         apply(encoding, one(["rare 2001"]))
 
 
-@pytest.mark.parametrize(("repeats", "message"), [(1, "identifier"), (3, "pooled")])
-def test_20000_levels_cost_little(repeats, message):
-    table, start = one([f"case {k}" for k in range(20_000)] * repeats), time.process_time()
-    with pytest.warns(UserWarning, match=message):
-        assert encoded(table).shape[1] == 1
+def test_20000_levels_cost_little():
+    names, start = [f"case {k}" for k in range(20_000)], time.process_time()
+    with pytest.warns(UserWarning, match="identifier"):
+        assert encoded(one(names)).shape[1] == 1
+    assert encoded(one(names * 3)).shape[1] == 1
     assert time.process_time() - start < 2
 
 
@@ -374,7 +381,8 @@ def test_grids_work_from_the_saved_state():
     for k, name in enumerate(TABLE.columns[:-1]):
         values, block = encoding.grid(k, 12)
         rows = TABLE[: len(values)].assign(**{name: values})
-        assert_allclose(apply(encoding, rows)[:, np.equal(encoding.groups, k)], block, atol=1e-9)
+        changed = encoding.with_column(encoding.batch(TABLE[: len(values)], True), k, block)
+        assert_allclose(apply(encoding, rows), changed.x, atol=1e-9)
     with pytest.raises(ValueError, match="'constant' has no effect"):
         encoding.grid(9, 12)
 
@@ -390,7 +398,7 @@ def test_version_1_files_give_their_inputs(writer):
     table = pd.DataFrame(dict(zip(state["names"], (island, bill), strict=True)))
     assert_allclose(apply(encoding, table), inputs, atol=1e-6)
     assert encoding.to_json() == state and encoding.groups == [1, 0, 0, 0]
-    assert encoding.grid(0, 5)[1].tolist() == np.eye(3).tolist()
+    assert encoding.grid(0, 5)[1].x[:, 1:].tolist() == np.eye(3).tolist()
 
 
 def test_version_1_levels_and_constants_stay_as_they_were():

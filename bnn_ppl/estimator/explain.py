@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.models.generic.predictor import Draws
 from bnn_ppl.tables import Encoding
@@ -14,7 +15,7 @@ _MOST_DRAWS = 256
 _RELEVANCE_ROWS, _EFFECT_ROWS = 512, 256
 
 # From encoded rows to predictions shaped (draws, rows, ...).
-Predict = Callable[[np.ndarray], np.ndarray]
+Predict = Callable[[Batch], np.ndarray]
 
 
 def thinned(draws: Draws) -> Draws:
@@ -23,16 +24,16 @@ def thinned(draws: Draws) -> Draws:
     return {name: values[kept] for name, values in draws.items()}
 
 
-def column_effects(predict: Predict, features: np.ndarray, weights: Any, encoding: Encoding) -> Any:
+def column_effects(predict: Predict, data: Batch, encoding: Encoding) -> Any:
     """Give each column's total effect (Jansen 1999) under each draw, shaped (column, draw)."""
     rng = np.random.default_rng(0)
-    chances = None if weights is None else weights / weights.sum(dtype=float)
-    picks = rng.choice(len(features), (2, _RELEVANCE_ROWS), p=chances)
-    rows, others = features[picks[0]], features[picks[1]]
-    before, groups = predict(rows), np.array(encoding.groups)
+    chances = None if data.weight is None else data.weight / data.weight.sum(dtype=float)
+    picks = rng.choice(data.num_rows, (2, _RELEVANCE_ROWS), p=chances)
+    rows, others = data.take(picks[0]), data.take(picks[1])
+    before = predict(rows)
     effects = np.zeros((encoding.num_columns, len(before)))
-    for column in np.unique(groups):
-        change = np.abs(predict(np.where(groups == column, others, rows)) - before)
+    for column in encoding.coders:
+        change = np.abs(predict(encoding.with_column(rows, column, others)) - before)
         change = change.reshape(*change.shape[:2], -1).sum(axis=-1)
         effects[column] = np.sqrt(np.mean(change**2, axis=1) / 2)
     return effects.round(7 - int(np.log10(effects.max() + 1e-300)))
@@ -47,15 +48,15 @@ def relevance_table(effects: np.ndarray, encoding: Encoding, tail: float) -> pd.
 
 
 def dependence(
-    predict: Predict, features: np.ndarray, encoding: Encoding, column: int, num_points: int
+    predict: Predict, data: Batch, encoding: Encoding, column: int, num_points: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give a column's values, and the mean prediction at each, shaped (draws, values, ...)."""
     values, inputs = encoding.grid(column, num_points)
-    rows = features[np.random.default_rng(0).permutation(len(features))[:_EFFECT_ROWS]]
+    rows = data.take(np.random.default_rng(0).permutation(data.num_rows)[:_EFFECT_ROWS])
     curves = []
-    for setting in inputs:
-        rows[:, np.array(encoding.groups) == column] = setting
-        curves.append(predict(rows).mean(axis=1, dtype=float))
+    for k in range(len(values)):
+        changed = encoding.with_column(rows, column, inputs.take(slice(k, k + 1)))
+        curves.append(predict(changed).mean(axis=1, dtype=float))
     return values, np.stack(curves, axis=1)
 
 

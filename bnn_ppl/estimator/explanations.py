@@ -72,7 +72,7 @@ class Explanations(ABC):
             By the column's value, in its own units: ``mean``, ``lower`` and ``upper``. A
             classifier adds ``class`` (of two, only the second), and several targets ``target``.
         """
-        features, tail = self._encode(X).x, (1 - number_between("prob", prob, 0, 1)) / 2
+        features, tail = self._encode(X), (1 - number_between("prob", prob, 0, 1)) / 2
         position = self._encoding.column_index(column)
         values, curves = explain.dependence(
             self._few_draws, features, self._encoding, position, num_points
@@ -100,15 +100,15 @@ class Explanations(ABC):
 
     def _encode(self, X: Any) -> Batch:
         check_is_fitted(self)
-        return Batch(self._encoding.transform(tables.as_table(X), tables.has_names(X)).T)
+        return self._encoding.batch(tables.as_table(X), tables.has_names(X))
 
-    def _few_draws(self, features: np.ndarray) -> np.ndarray:
-        predictor, draws = self._bind_rows(Batch(features.T))
+    def _few_draws(self, rows: Batch) -> np.ndarray:
+        predictor, draws = self._bind_rows(Batch(rows.numbers, extras=rows.extras))
         return self._by_draw(predictor, explain.thinned(draws))
 
     def _column_effects(self, rows: Any) -> np.ndarray:
         share = 0.5 if hasattr(self, "classes_") else 1.0  # total variation counts each move once
-        return share * explain.column_effects(self._few_draws, rows.x, rows.weight, self._encoding)
+        return share * explain.column_effects(self._few_draws, rows, self._encoding)
 
     @abstractmethod
     def _training_rows(self) -> Batch | None:

@@ -1,8 +1,11 @@
 """The inputs for a column of categories."""
 
+import datetime
 import numbers
+import re
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +18,8 @@ from bnn_ppl.tables.spelling import BLANKS, MISSING, clean, fold, only_match, sp
 from bnn_ppl.tables.warn import warn
 
 ABSENT, UNSEEN = -1, -2
-_MAX_LEVELS = 30  # with the pool and the missing indicator, 32 inputs
+MAX_LEVELS = 30  # with the pool and the missing indicator, 32 inputs
+_NUMBER = re.compile(r"((?:^-)?\d+(?:\.\d+)?)")
 
 
 @dataclass
@@ -33,14 +37,13 @@ class Categories:
         """Learn from each level's count; `order` is that of an ordered column's levels."""
         enough = max(min(5, rows / 50), rows / 500)
         by_count = sorted(totals, key=lambda level: (-totals[level], level))
-        kept = [level for level in by_count[:_MAX_LEVELS] if totals[level] >= enough]
+        kept = [level for level in by_count[:MAX_LEVELS] if totals[level] >= enough]
         if len(kept) == len(totals) - 1:  # a pool of one saves nothing
             kept = by_count
         rare = by_count[len(kept) :]
-        kept.sort(key=lambda level: (order.index(level) if level in order else 0, level))
-        counts = [totals[level] for level in kept] + [sum(map(totals.__getitem__, rare))] * bool(
-            rare
-        )
+        kept = in_order(kept, order)
+        counts = [totals[level] for level in kept]
+        counts += [sum(totals[level] for level in rare)] if rare else []
         shares = (np.array(counts) / sum(counts)).tolist()
         return cls(kept, shares, missing / rows, " ".join(sorted(set(map(_checksum, rare)))))
 
@@ -67,8 +70,19 @@ class Categories:
         return list(self._encoded[slots].T)
 
     def grid(self, num_points: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give all the levels, by name and as `read` would give them."""
-        return np.array(self.levels, dtype=object), np.arange(len(self.levels))
+        """Give the commonest levels in natural order, by name and as `read` would give them."""
+        slots = self._commonest(max(num_points, MAX_LEVELS + 1))
+        if self.levels == sorted(self.levels):  # otherwise the column had an order of its own
+            slots.sort(key=lambda k: _natural_key(self.levels[k]))
+        return np.array(self.levels, dtype=object)[slots], np.array(slots, int)
+
+    def is_missing(self, slots: np.ndarray) -> np.ndarray:
+        """Mark the rows that have no value."""
+        return slots == ABSENT
+
+    def _commonest(self, count: int) -> list[int]:
+        by_share = np.argsort(np.negative(self.shares[: len(self.levels)]), kind="stable")
+        return sorted(by_share[:count].tolist())
 
     def _slot(self, cell: Any) -> int:
         if cell is None:
@@ -82,17 +96,22 @@ class Categories:
             return len(self.levels)
         if (match := only_match(text, self._spellings)) is not None:
             return self._positions[match]
+        if type(cell) is datetime.date:  # Polars gives a date for one row, timestamps for more
+            return self._slot(pd.Timestamp(cell))
         return ABSENT if text.lower() in BLANKS - {"none", "unknown"} else UNSEEN
 
     @cached_property
     def _encoded(self) -> np.ndarray:
         """The inputs of each slot. The last two rows are those of `UNSEEN` and `ABSENT`."""
         size = len(self.shares)
-        # Of two indicators, the second says it all.
+        # Drop the first indicator of a binary column.
         table = (np.eye(size) - self.shares)[:, int(size <= 2) :]
         table = np.vstack([table, np.zeros((2, table.shape[1]))])
-        indicator = [-self.missing] * size + [0.0, 1 - self.missing]
-        return np.column_stack([table, indicator]) if self.missing else table
+        return np.column_stack([table, *self._missing_indicator()])
+
+    def _missing_indicator(self) -> list[np.ndarray]:
+        indicator = [-self.missing] * len(self.shares) + [0.0, 1 - self.missing]
+        return [np.array(indicator)] if self.missing else []
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -118,11 +137,22 @@ def count_levels(column: pd.Series, counts: np.ndarray) -> tuple[dict[str, float
     return totals, totals.pop("", 0.0)
 
 
+def in_order(levels: Iterable[str], order: list[str]) -> list[str]:
+    """Sort levels as an ordered column does, or else as text."""
+    places = {level: k for k, level in reversed(list(enumerate(order)))}
+    return sorted(levels, key=lambda level: (places.get(level, 0), level))
+
+
 def level_of(cell: Any) -> str:
     """Give a cell as text. A code is the same category whether pandas read it as 1 or as 1.0."""
     if isinstance(cell, str | bool) or not isinstance(cell, numbers.Real):
         return str(cell)
     return str(int(cell) if float(cell).is_integer() else cell)  # type: ignore[call-overload]
+
+
+def _natural_key(level: str) -> list[Any]:
+    """Make "2" sort before "10", and "week 2" before "week 10"."""
+    return [float(part) if k % 2 else part for k, part in enumerate(_NUMBER.split(level))]
 
 
 def _checksum(text: str) -> str:

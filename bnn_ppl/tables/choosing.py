@@ -1,12 +1,14 @@
 """Deciding what a training column is: a quantity, categories, or of no use."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bnn_ppl.tables import cells
-from bnn_ppl.tables.categories import Categories, count_levels, level_of
+from bnn_ppl.tables.categories import MAX_LEVELS, Categories, count_levels, level_of
+from bnn_ppl.tables.levels import ManyLevels
 from bnn_ppl.tables.quantities import Quantity
 from bnn_ppl.tables.spelling import clean, spellings
 from bnn_ppl.tables.warn import warn
@@ -24,11 +26,22 @@ _TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average):?")
 _FULL_DATE = re.compile(r"\w+[-/., ]+\w+[-/., ]+\d")
 
 
-def choose_coder(table: pd.DataFrame, position: int, counts: np.ndarray) -> Coder | None:
-    """Learn how to encode one column; None if it is to have no say."""
+class Rules(NamedTuple):
+    """The arguments of `Encoding.fit` that decide how a column is encoded."""
+
+    categorical: set[int]
+    is_linear: bool
+    version: int
+
+
+def choose_coder(
+    table: pd.DataFrame, position: int, counts: np.ndarray, rules: Rules
+) -> Coder | None:
+    """Learn how to encode one column; None for an identifier. A constant's coder has no inputs."""
     column = table.iloc[:, position]
     name = f"X column {column.name!r}"
     declared = str(column.dtype).startswith(("category", "dictionary"))
+    declared |= position in rules.categorical
     kind = None if declared else cells.likely_kind(column, name)
     if kind is not None:
         try:
@@ -37,12 +50,14 @@ def choose_coder(table: pd.DataFrame, position: int, counts: np.ndarray) -> Code
             _allow_as_categories(column, counts, kind, error)
         else:
             if np.isnan(reading.values).all():
-                return None
+                return Categories([], [], missing=1.0)
             if kind == "number" and _is_saved_index(table, column, reading.values, name):
                 return None
-            quantity = Quantity.fit(kind, reading, counts)
-            return quantity if quantity.suffixes() else None
-    return _categories(column, counts, name, declared)
+            options = (
+                {"is_linear": rules.is_linear} if rules.version > 3 else {"keeps_apart": False}
+            )
+            return Quantity.fit(kind, reading, counts, **options)
+    return _categories(column, counts, name, declared, has_codes=rules.version > 3)
 
 
 def _allow_as_categories(
@@ -56,7 +71,7 @@ def _allow_as_categories(
     else:  # Ratios (1:20) and seasons (2011-12) only happen to look like times.
         dates = kind == "date" and any(map(_FULL_DATE.match, levels))
         allowed = not dates or repeated or len(levels) <= _MANY_LEVELS
-    hint = "If these are codes, mark them with .astype('category')."
+    hint = "If these are codes, mark them with .astype('category') or categorical_features."
     if not allowed:
         raise ValueError(f"{error} {hint}") from None
     warn(f"{error} For now it is read as categories. {hint}")
@@ -83,20 +98,23 @@ def _is_saved_index(table: pd.DataFrame, column: pd.Series, values: np.ndarray, 
     return bool(saved and unique)
 
 
-def _categories(column: pd.Series, counts: np.ndarray, name: str, declared: bool) -> Coder | None:
+def _categories(
+    column: pd.Series, counts: np.ndarray, name: str, declared: bool, has_codes: bool
+) -> Coder | None:
     totals, missing = count_levels(column, counts)
     if not totals:
-        return None
+        return Categories([], [], missing=1.0)
     if summary := [level for level in totals if totals[level] == 1 and _TOTAL.fullmatch(level)]:
         warn(f"{name} has one row called {summary[0]!r}. If it sums up the others, drop that row.")
     present = round(sum(totals.values()))
-    if not declared and (
-        len(totals) > max(_MANY_LEVELS, present / 2) or len(totals) == present > 9
-    ):
+    is_many = has_codes and len(totals) > MAX_LEVELS
+    # A level with a code is worth having from two rows; one with an indicator needs more.
+    most_levels = max(_MANY_LEVELS, present * (0.9 if is_many else 0.5))
+    if not declared and (len(totals) > most_levels or len(totals) == present > 9):
         warn(
             f"{name} has {len(totals)} different texts in {present} rows, such as {min(totals)!r}, "
-            "like an identifier, and is ignored. Drop it, or keep its common values with "
-            ".astype('category')."
+            "like an identifier, and is ignored. Drop it, or keep it by naming it in "
+            "categorical_features."
         )
         return None
     if twins := [sorted(group) for group in spellings(totals).values() if len(group) > 1]:
@@ -107,10 +125,12 @@ def _categories(column: pd.Series, counts: np.ndarray, name: str, declared: bool
     ordered = column.dtype.categories if getattr(column.dtype, "ordered", False) else []
     order = [clean(level_of(level)) for level in ordered]
     coder = Categories.fit(totals, float(counts.sum()), missing, order)
-    if len(totals) > _MANY_LEVELS and coder.pooled and coder.shares[-1] > 0.5:
+    if coder.pooled and is_many:
+        return ManyLevels.fit(totals, float(counts.sum()), missing, order)
+    if coder.pooled:
+        rare = sorted(totals.keys() - set(coder.levels))
         warn(
-            f"{name} has {len(totals)} categories, and {coder.shares[-1]:.0%} of its rows are in "
-            "rare ones, which are pooled into one. Group them into broader categories, or "
-            "convert the column if it holds numbers."
+            f"{name} has {len(rare)} rare categories, such as {rare[:5]}, which are pooled into "
+            f"one ({coder.shares[-1]:.1%} of its rows). Group them yourself if they differ."
         )
-    return coder if coder.suffixes() else None
+    return coder

@@ -3,23 +3,28 @@
 import copy
 import numbers
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.runtime.checks import whole_number
 from bnn_ppl.tables.categories import Categories
-from bnn_ppl.tables.choosing import Coder, choose_coder
-from bnn_ppl.tables.frames import counted_rows
+from bnn_ppl.tables.choosing import Coder, Rules, choose_coder
+from bnn_ppl.tables.exposure import Exposure
+from bnn_ppl.tables.frames import row_counts
+from bnn_ppl.tables.levels import ManyLevels
 from bnn_ppl.tables.matching import match_columns
 from bnn_ppl.tables.quantities import Quantity
 from bnn_ppl.tables.released import released_coders
 from bnn_ppl.tables.scaling import Scaling
 from bnn_ppl.tables.spelling import only_match, spellings
+from bnn_ppl.tables.warn import warn
 
-_VERSION = 3
+_VERSION = 4
 _MOST_STEPS = 48
 
 
@@ -34,19 +39,31 @@ class Encoding:
     num_columns : int
         Their number, dropped ones included.
     coders : dict
-        The coder of each column that has a say, by position, in the order of the inputs.
+        The coder of each retained column, by position, in the order of the inputs.
     released : dict or None
         The state of a version 0.1 file, kept to be written back.
+    constants : dict or None
+        The coder of each constant or empty column, which only the novelty score reads.
     """
 
     names: list[str] | None
     num_columns: int
     coders: dict[int, Coder]
     released: dict[str, Any] | None = None
+    constants: dict[int, Coder] | None = None
 
     @classmethod
     def fit(
-        cls, table: pd.DataFrame, named: bool, weights: Any = None, with_steps: bool = False
+        cls,
+        table: pd.DataFrame,
+        named: bool,
+        weights: Any = None,
+        with_steps: bool = False,
+        *,
+        categorical: Any = None,
+        exposure: Any = None,
+        is_linear: bool = False,
+        version: int = _VERSION,
     ) -> Self:
         """Learn the kinds, categories and scales of the columns.
 
@@ -60,11 +77,28 @@ class Encoding:
             One a row. A whole number counts as that many copies of the row.
         with_steps : bool
             Give each value of a column of few numbers an input too.
+        categorical : names, positions or a boolean mask, optional
+            Columns that are categories whatever their type.
+        exposure : name or position, optional
+            The column to which the mean is proportional. It gives no input.
+        is_linear : bool
+            Keep each number's input linear in it.
+        version : {3, 4}
+            3 learns the older encoding, which a checkpoint may need.
         """
-        table, counts = counted_rows(table, weights)
-        coders = {k: choose_coder(table, k, counts) for k in range(table.shape[1])}
-        names = [str(name) for name in table.columns] if named else None
-        self = cls(names, len(coders), {k: c for k, c in coders.items() if c is not None})
+        counts = row_counts(table, weights)
+        self = cls([str(name) for name in table.columns] if named else None, table.shape[1], {})
+        rules = Rules(self._positions(categorical), is_linear, version)
+        exposed = None if exposure is None else self.column_index(exposure, "exposure")
+        if exposed in rules.categorical:
+            raise ValueError(f"exposure {exposure!r} is in categorical_features. Take it out.")
+        counted, self.constants = table if counts.all() else table[counts > 0], {}
+        for k in range(self.num_columns):
+            if k == exposed:
+                self.coders[k] = Exposure.from_column(table.iloc[:, k], counts)
+            elif (coder := choose_coder(counted, k, counts[counts > 0], rules)) is not None:
+                varies = isinstance(coder, ManyLevels) or (coder.missing < 1 and coder.suffixes())
+                (self.coders if varies else self.constants)[k] = coder
         self._limit_steps(_MOST_STEPS if with_steps else 0)
         return self
 
@@ -78,7 +112,7 @@ class Encoding:
         """The relevance that each input takes. Steps have their own, so that they can fade out."""
         groups = []
         for k, coder in self.coders.items():
-            steps = len(coder.steps) if isinstance(coder, Quantity) else 0
+            steps = len(coder.steps) if type(coder) is Quantity else 0
             groups += [k] * (len(coder.suffixes()) - steps) + [self.num_columns + k] * steps
         return groups or [0]
 
@@ -94,54 +128,92 @@ class Encoding:
         names = [labels[k] + end for k, coder in self.coders.items() for end in coder.suffixes()]
         return _made_distinct(names) or labels[:1]
 
-    def transform(self, table: pd.DataFrame, named: bool) -> np.ndarray:
-        """Give the inputs, shaped (rows, inputs); columns are matched by name if both have one."""
+    @property
+    def level_counts(self) -> tuple[int, ...]:
+        """The number of codes of each column that has level effects, with its spare last one."""
+        return tuple(len(coder.code_names()) for coder in self._coded.values())
+
+    def level_columns(self) -> list[str]:
+        """Name the columns that have level effects."""
+        return [self.column_labels()[k] for k in self._coded]
+
+    def level_names(self) -> list[list[str]]:
+        """Label the codes of each of those columns, each differently."""
+        return [_made_distinct(coder.code_names()) for coder in self._coded.values()]
+
+    def batch(self, table: pd.DataFrame, named: bool) -> Batch:
+        """Give the inputs, with ``codes`` and ``exposure`` as extras where there are any."""
         return self.encode(self.read(table, named), len(table))
 
-    def read(self, table: pd.DataFrame, named: bool) -> dict[int, np.ndarray]:
-        """Give the values of each column that has a say, as its coder reads them."""
+    def transform(self, table: pd.DataFrame, named: bool) -> np.ndarray:
+        """Give the inputs alone, shaped (rows, inputs)."""
+        return np.asarray(self.batch(table, named).x)
+
+    def read(
+        self, table: pd.DataFrame, named: bool, with_constants: bool = False
+    ) -> dict[int, np.ndarray]:
+        """Give each retained column's values. Columns are matched by name if both have one."""
         items = list(table.items())
         given = [str(name) for name, _ in items] if named else None
         places = match_columns(self.names, given, self.num_columns, len(items), self.coders)
+        coders = self.coders | (self.constants or {}) if with_constants else self.coders
         values = {}
-        for k, coder in self.coders.items():
-            name, column = items[places[k]]
-            values[k] = coder.read(column, f"X column {name!r}")
+        for k, coder in coders.items():
+            if k in places:
+                name, column = items[places[k]]
+                values[k] = coder.read(column, f"X column {name!r}")
+                _warn_if_emptied(coder, values[k], name)
         return values
 
-    def encode(self, values: dict[int, np.ndarray], rows: int) -> np.ndarray:
-        """Give the inputs of the columns in `values`, which are as from `read`."""
-        inputs = [one for k, column in values.items() for one in self.coders[k].inputs(column)]
-        # A network needs an input, even if no column has a say.
-        matrix = np.array(inputs or [np.zeros(rows)]).T
+    def encode(self, values: dict[int, np.ndarray], rows: int) -> Batch:
+        """Encode what `read` gave."""
+        inputs = [one for k, coder in self.coders.items() for one in coder.inputs(values[k])]
+        # A network needs an input, even if no column gives one.
+        matrix = np.array(inputs or [np.zeros(rows)])
         matrix[np.isnan(matrix)] = 0.0  # the training mean
-        return matrix
+        extras: dict[str, Any] = {}
+        for k, coder in self.coders.items():
+            if isinstance(coder, Exposure):
+                extras["exposure"] = coder.amounts(values[k])
+        if codes := [coder.codes(values[k]) for k, coder in self._coded.items()]:
+            extras["codes"] = np.column_stack(codes)
+        return Batch(matrix, extras=extras)
 
-    def column_index(self, name_or_position: Any) -> int:
+    def with_column(self, rows: Batch, column: int, donors: Batch) -> Batch:
+        """Give `rows` with one column's inputs, code or exposure taken from as many `donors`."""
+        masks = {
+            "codes": np.equal(list(self._coded), column),
+            "exposure": isinstance(self.coders.get(column), Exposure),
+        }
+        extras = {k: np.where(masks[k], donors.extras[k], rows.extras[k]) for k in donors.extras}
+        inputs = np.where(np.equal(self.groups, column)[:, None], donors.numbers, rows.numbers)
+        return replace(rows, numbers=inputs, extras=rows.extras | extras)
+
+    def column_index(self, name_or_position: Any, argument: str = "column") -> int:
         """Find a column by its name, forgiving case and spaces, or else by its position."""
         labels, text = self.column_labels(), str(name_or_position)
         if text in labels:
             return labels.index(text)
-        whole = isinstance(name_or_position, numbers.Integral)
+        whole = isinstance(name_or_position, numbers.Integral) and text not in ("True", "False")
         if whole and -self.num_columns <= name_or_position < self.num_columns:
             return int(name_or_position) % self.num_columns
         if (match := only_match(text, spellings(labels))) is not None:
             return labels.index(match)
         raise ValueError(
-            f"column {name_or_position!r} does not name one training column. Pass one of "
+            f"{argument} {name_or_position!r} does not name one training column. Pass one of "
             f"{labels}, or a position from 0 to {self.num_columns - 1}."
         )
 
-    def grid(self, column_index: int, num_points: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give values of one column for a partial dependence curve, and their inputs.
+    def grid(self, column_index: int, num_points: int) -> tuple[np.ndarray, Batch]:
+        """Give values of one column for a partial dependence curve.
 
         Returns
         -------
         values : ndarray
-            `num_points` numbers, dates or durations; or all the levels; or, for a column with few
-            distinct values, those values.
-        encoded : ndarray
-            Shaped (len(values), the column's inputs).
+            `num_points` numbers, dates or durations; or the commonest levels; or, for a column
+            with few distinct values, those values.
+        encoded : Batch
+            One row for each value, as donors for `with_column`. Its other columns mean nothing.
         """
         if column_index not in self.coders:
             raise ValueError(
@@ -149,16 +221,23 @@ class Encoding:
                 "training as constant, empty or an identifier. Choose another column."
             )
         shown, values = self.coders[column_index].grid(whole_number("num_points", num_points))
-        return shown, self.encode({column_index: values}, len(values))
+        filler = dict.fromkeys(self.coders, np.zeros(len(values), int))
+        return shown, self.encode(filler | {column_index: values}, len(values))
 
     def to_json(self) -> dict[str, Any]:
         """Give the state as plain values that JSON can hold."""
         if self.released is not None:
             return copy.deepcopy(self.released)
-        columns = [
-            asdict(self.coders[k]) if k in self.coders else None for k in range(self.num_columns)
-        ]
-        return {"version": _VERSION, "names": copy.copy(self.names), "columns": columns}
+        coders = self.coders | (self.constants or {})
+        return {
+            "version": _VERSION,
+            "names": copy.copy(self.names),
+            "columns": [
+                asdict(coders[k]) if k in coders else None for k in range(self.num_columns)
+            ],
+            "constants": list(self.constants or ()),
+            "exposure": next((k for k in coders if isinstance(coders[k], Exposure)), None),
+        }
 
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> Self:
@@ -168,19 +247,52 @@ class Encoding:
             return cls(state["names"], len(state["categories"]), released_coders(state), state)
         if state["version"] > _VERSION:
             raise ValueError("The file's encoding is from a newer bnn_ppl. Upgrade to open it.")
-        coders = {k: _coder(column) for k, column in enumerate(state["columns"]) if column}
-        return cls(state["names"], len(state["columns"]), coders)
+        columns, exposed = state["columns"], state.get("exposure")
+        coders = {k: _coder(column, k == exposed) for k, column in enumerate(columns) if column}
+        constants = {k: coders.pop(k) for k in state.get("constants", ())}
+        return cls(state["names"], len(columns), coders, constants=constants)
 
     def column_labels(self) -> list[str]:
         """Name the original columns."""
         return self.names or [f"x{k}" for k in range(self.num_columns)]
 
+    @cached_property
+    def _coded(self) -> dict[int, ManyLevels]:
+        return {k: coder for k, coder in self.coders.items() if isinstance(coder, ManyLevels)}
+
+    def _positions(self, categorical: Any) -> set[int]:
+        """Read `categorical_features`."""
+        if categorical is None:
+            return set()
+        is_one = isinstance(categorical, str) or not np.iterable(categorical)
+        entries = [categorical] if is_one else list(categorical)
+        if not entries or not all(isinstance(entry, bool | np.bool_) for entry in entries):
+            return {self.column_index(entry, "categorical_features") for entry in entries}
+        if len(entries) != self.num_columns:
+            raise ValueError(
+                f"categorical_features is a mask of length {len(entries)}, and X has "
+                f"{self.num_columns} columns. Pass one boolean for each, or names or positions."
+            )
+        return set(np.flatnonzero(entries).tolist())
+
     def _limit_steps(self, room: int) -> None:
         """Keep the steps of the columns with the fewest values, for as long as there is room."""
-        quantities = [coder for coder in self.coders.values() if isinstance(coder, Quantity)]
+        quantities = [coder for coder in self.coders.values() if type(coder) is Quantity]
         for coder in sorted(quantities, key=lambda coder: len(coder.steps)):
             if (room := room - len(coder.steps)) < 0:
                 coder.steps = []
+
+
+def _warn_if_emptied(coder: Coder, values: np.ndarray, name: Any) -> None:
+    """Warn if a column that was full in training, or nearly so, is now mostly missing."""
+    if coder.missing > (0.02 if len(values) >= 20 else 0):
+        return
+    if 2 * (count := np.count_nonzero(coder.is_missing(values))) > len(values):
+        warn(
+            f"X column {name!r} is missing in {count} of {len(values)} rows, but was "
+            f"{'nearly ' * (coder.missing > 0)}full in training. They are predicted without it: "
+            "check that the column was read and joined correctly."
+        )
 
 
 def _made_distinct(names: list[str]) -> list[str]:
@@ -193,7 +305,7 @@ def _made_distinct(names: list[str]) -> list[str]:
     return names
 
 
-def _coder(state: dict[str, Any]) -> Coder:
+def _coder(state: dict[str, Any], is_exposure: bool) -> Coder:
     if "levels" in state:
-        return Categories(**state)
-    return Quantity(scaling=Scaling(**state.pop("scaling")), **state)
+        return (ManyLevels if "rows" in state else Categories)(**state)
+    return (Exposure if is_exposure else Quantity)(scaling=Scaling(**state.pop("scaling")), **state)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from bnn_ppl.data.checks import check_sample_weight
 from bnn_ppl.tables.cells import distinct_cells
 from bnn_ppl.tables.spelling import MISSING, clean
 from bnn_ppl.tables.warn import warn
@@ -96,30 +97,25 @@ def empty_rows(table: pd.DataFrame) -> np.ndarray:
     empty = np.ones(len(table), bool)
     for _, column in table.items():
         codes, cells = distinct_cells(column[empty])
-        empty[empty] = np.array([_says_nothing(cell) for cell in cells], bool)[codes]
+        empty[empty] = np.array([_is_blank(cell) for cell in cells], bool)[codes]
     return empty
 
 
-def _says_nothing(cell: Any) -> bool:
+def _is_blank(cell: Any) -> bool:
     if not isinstance(cell, str):
         return cell is None
     return (text := clean(cell).lower()) in MISSING or _RULE.fullmatch(text) is not None
 
 
-def counted_rows(table: pd.DataFrame, weights: Any) -> tuple[pd.DataFrame, np.ndarray]:
-    """Give the rows of positive weight, and how many rows each stands for."""
-    table = as_table(table)  # none may be left once the empty rows are dropped
-    counts = np.ones(len(table)) if weights is None else np.asarray(weights, float)
-    if counts.shape != (len(table),) or not (np.isfinite(counts) & (counts >= 0)).all():
-        raise ValueError(
-            f"sample_weight must be {len(table)} finite numbers, one a row and none negative."
-        )
-    if not counts.any():
-        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
-    if not counts.all():
-        table, counts = table[counts > 0], counts[counts > 0]
+def row_counts(table: pd.DataFrame, weights: Any) -> np.ndarray:
+    """Give how many rows each row stands for."""
+    rows = len(as_table(table))  # none may be left once the empty rows are dropped
+    if weights is None:
+        return np.ones(rows)
+    check_sample_weight(weights, rows)
+    counts = np.asarray(weights, float)
     # Fractional weights are not counts, and their scale says nothing about what is rare.
-    return table, counts / counts.mean() if (counts % 1).any() else counts
+    return counts / counts[counts > 0].mean() if (counts % 1).any() else counts
 
 
 def warn_if_misaligned(X: Any, y: Any) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bnn_ppl.tables.categories import ABSENT, UNSEEN
+from bnn_ppl.tables.categories import UNSEEN
 from bnn_ppl.tables.cloud import Cloud
 from bnn_ppl.tables.encoding import Encoding
-from bnn_ppl.tables.frames import counted_rows
+from bnn_ppl.tables.exposure import Exposure
+from bnn_ppl.tables.frames import row_counts
 from bnn_ppl.tables.quantities import Quantity
 
 _MAX_ROWS = 10_000
@@ -46,8 +47,11 @@ class Novelty:
     @classmethod
     def fit(cls, encoding: Encoding, table: pd.DataFrame, weights: Any = None) -> Self:
         """Summarize the table and the weights that `encoding` was fitted to."""
-        table, counts = counted_rows(table, weights)
-        inputs = encoding.encode(_read(encoding, table, encoding.names is not None), len(table))
+        counts = row_counts(table, weights)
+        table, counts = table[counts > 0], counts[counts > 0]
+        inputs, groups = _inputs(
+            encoding, _read(encoding, table, encoding.names is not None), len(table)
+        )
         rows = float(counts.sum())
         # Sorting by a random projection merges equal rows and forgets their order.
         rng = np.random.default_rng(0)
@@ -62,7 +66,7 @@ class Novelty:
         if len(counts) < 20:
             shaping = ranking = counts
         with threadpool_limits(1):  # on matrices this small, more threads only wait for each other
-            cloud = Cloud.fit(inputs[shaping > 0], shaping[shaping > 0], encoding.groups)
+            cloud = Cloud.fit(inputs[shaping > 0], shaping[shaping > 0], groups)
             distances, counts = cloud.distances(inputs[ranking > 0]), ranking[ranking > 0]
         tails = [_tail(distance, counts) for distance in distances.T]
         return cls(rows, cloud, tails, _tail(_rarest(distances, tails), counts))
@@ -70,22 +74,26 @@ class Novelty:
     def score(self, encoding: Encoding, table: pd.DataFrame, named: bool) -> np.ndarray:
         """Give one score a row: 0 is typical, 2 is one row in a hundred, 3 one in a thousand."""
         columns = _read(encoding, table, named)
-        distances = self.cloud.distances(encoding.encode(columns, len(table)))
+        distances = self.cloud.distances(_inputs(encoding, columns, len(table))[0])
         scores = _rarity(_rarest(distances, self.tails), self.overall)
         # The inputs hide what follows: they clip extremes, and show the unknown as average.
         never = np.log10(self.rows + 1)
         quantities = sum(isinstance(coder, Quantity) for coder in encoding.coders.values())
+        coders, unseen = encoding.coders | (encoding.constants or {}), max(never + 1, 3.0)
         for k, values in columns.items():
-            coder = encoding.coders[k]
-            if isinstance(coder, Quantity):
-                scaling, missing = coder.scaling, np.isnan(values)
+            coder = coders[k]
+            if not isinstance(coder, Quantity):
+                floor = (values == UNSEEN) * unseen
+            elif (scaling := coder.scaling).low == scaling.high:  # any other value is unseen
+                rounding = 1e-7 * abs(scaling.low) if coder.kind == "number" else 1e-3
+                floor = (np.abs(values - scaling.low) > rounding) * unseen
+            else:
                 beyond = np.fmax(np.fmax(scaling.low - values, values - scaling.high), 0)
                 # An ordinary new row sets a record at one of the ends about this rarely.
                 record = max(never - np.log10(2 * quantities), 1.0)
                 floor = (beyond > 0) * (record + 2 * np.log10(1 + beyond / scaling.scale))
-            else:
-                missing, floor = values == ABSENT, (values == UNSEEN) * max(never + 1, 3.0)
-            scores = np.maximum(scores, np.maximum(floor, missing * never * (not coder.missing)))
+            newly_missing = coder.is_missing(values) * (not coder.missing)
+            scores = np.maximum(scores, np.maximum(floor, newly_missing * never))
         return scores
 
     def to_json(self) -> dict[str, Any]:
@@ -101,8 +109,20 @@ class Novelty:
 def _read(encoding: Encoding, table: pd.DataFrame, named: bool) -> dict[int, np.ndarray]:
     # Unusual values are what the caller is looking for.
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"(?s).*(far outside its|categories unseen in) training")
-        return encoding.read(table, named)
+        warnings.filterwarnings("ignore", r"(?s).*(far outside its|ies unseen in|full in) training")
+        return encoding.read(table, named, with_constants=True)
+
+
+def _inputs(
+    encoding: Encoding, columns: dict[int, np.ndarray], rows: int
+) -> tuple[np.ndarray, list[int]]:
+    """Give the network's inputs and the scaled exposure, and the column behind each."""
+    inputs, groups = [encoding.encode(columns, rows).x], encoding.groups
+    for k, coder in encoding.coders.items():
+        if isinstance(coder, Exposure):
+            scaled = coder.scaling.inputs(columns[k])
+            inputs, groups = inputs + scaled, groups + [k] * len(scaled)
+    return np.column_stack(inputs), groups
 
 
 def _tail(measure: np.ndarray, counts: np.ndarray) -> Tail:

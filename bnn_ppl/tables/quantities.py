@@ -31,13 +31,14 @@ class Quantity:
     steps: list[list[float]] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, kind: str, reading: cells.Reading, counts: np.ndarray) -> Self:
-        """Learn from a column that has at least one value."""
+    def fit(cls, kind: str, reading: cells.Reading, counts: np.ndarray, **options: bool) -> Self:
+        """Learn from a column that has at least one value; `options` go to `Scaling.fit`."""
         present = ~np.isnan(reading.values)
         values, codes = np.unique(reading.values[present], return_inverse=True)
         totals = np.bincount(codes, counts[present])
         missing = float(counts[~present].sum() / counts.sum())
-        self = cls(kind, Scaling.fit(values, totals), missing, list(reading.styles), reading.mark)
+        scaling = Scaling.fit(values, totals, **options)
+        self = cls(kind, scaling, missing, list(reading.styles), reading.mark)
         span = self.scaling.axis[-1] - self.scaling.axis[0]
         for cycle, period in _PERIODS.items():
             # A cycle must recur, or it only repeats the trend, and be seen at several phases.
@@ -66,6 +67,14 @@ class Quantity:
                 f"with {mark or 'none'}. Nothing is converted (12% is 12, and a time without a "
                 "zone is in UTC): write it as fit was given it."
             )
+        self._check_range(values, name)
+        return values
+
+    def is_missing(self, values: np.ndarray) -> np.ndarray:
+        """Mark the rows that have no value."""
+        return np.isnan(values)
+
+    def _check_range(self, values: np.ndarray, name: str) -> None:
         low, high = self.scaling.low, self.scaling.high
         far = np.abs(values - (low / 2 + high / 2)) > 1.5 * (high - low)
         if low < high and np.count_nonzero(far):
@@ -77,7 +86,6 @@ class Quantity:
                 f"{end}; {far.sum()} rows have such a value. Their predictions are "
                 "extrapolations: check that X has the units that fit was given."
             )
-        return values
 
     def inputs(self, values: np.ndarray) -> list[np.ndarray]:
         """Give the inputs; NaN stands for an input's training mean."""

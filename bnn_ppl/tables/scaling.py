@@ -24,13 +24,24 @@ class Scaling:
     discrete: bool = False
     # The training mean of the clipped input; None if the column is only standardized.
     clipped_mean: float | None = None
-    # A piecewise linear map from values to the normal scores of their ranks.
+    # A piecewise linear map for the second input: the normal scores of the ranks or, beside an
+    # unclipped first input, the values with sentinels cut off.
     knots: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, values: np.ndarray, counts: np.ndarray) -> Self:
-        """Learn from the sorted distinct values and their counts, so row order cannot matter."""
+    def fit(
+        cls,
+        values: np.ndarray,
+        counts: np.ndarray,
+        is_linear: bool = False,
+        keeps_apart: bool = True,
+    ) -> Self:
+        """Learn from the sorted distinct values and their counts, so row order cannot matter.
+
+        With `is_linear` the first input is never clipped. With `keeps_apart`, values that the
+        first input cannot tell apart bring in the ranks.
+        """
         low, high = float(values[0]), float(values[-1])
         if high - low <= 1e-15 * abs(high):  # equal but for rounding
             return cls(low, low, low, 1.0, [low], discrete=True)
@@ -41,29 +52,35 @@ class Scaling:
         discrete = len(values) <= FEW_VALUES
         axis = kept if discrete else quantile(kept, kept_counts, [0.01, 0.99])
         axis = axis if axis[0] < axis[-1] else kept[[0, -1]]
+        plain = cls(low, high, mean, deviation, axis.tolist(), discrete)
+        if is_linear:
+            plain.knots, plain.scores = _without_sentinels(values, counts)
+            return plain
         z = (values - mean) / deviation
         skewness, kurtosis = (np.average(z * z * power, weights=counts) for power in (z, z * z))
         # A common sentinel leaves the moments looking fine, but opens a gap in the values.
         gap = not discrete and np.diff(values).max() > 0.8 * (high - low)
-        if abs(skewness) <= 1 and kurtosis <= 6 and deviation <= 2 * scale and not gap:
-            return cls(low, high, mean, deviation, axis.tolist(), discrete)
-        clipped_mean = float(np.average(_soft_clip((values - centre) / scale), weights=counts))
-        knots, scores = ([], []) if discrete else _normal_scores(values, counts)
+        is_regular = abs(skewness) <= 1 and kurtosis <= 6 and deviation <= 2 * scale and not gap
+        clipped = _soft_clip((values - centre) / scale)
+        is_merged = keeps_apart and _merges(z if is_regular else clipped, values, counts)
+        if is_regular and not is_merged:
+            return plain
+        clipped_mean = float(np.average(clipped, weights=counts))
+        knots, scores = _normal_scores(values, counts) if is_merged or not discrete else ([], [])
         return cls(low, high, centre, scale, axis.tolist(), discrete, clipped_mean, knots, scores)
 
     def suffixes(self) -> list[str]:
         """Give what each input's name adds to the column's."""
-        return [""] * (self.low < self.high) + [" (rank)"] * bool(self.knots)
+        second = " (clipped)" if self.clipped_mean is None else " (rank)"
+        return [""] * (self.low < self.high) + [second] * bool(self.knots)
 
     def inputs(self, values: np.ndarray) -> list[np.ndarray]:
         """Give the inputs, NaN where the value is."""
         if self.low == self.high:
             return []
         z = (values - self.centre) / self.scale
-        if self.clipped_mean is None:
-            return [z]
-        clipped = _soft_clip(z) - self.clipped_mean
-        return [clipped, np.interp(values, self.knots, self.scores)] if self.knots else [clipped]
+        first = z if self.clipped_mean is None else _soft_clip(z) - self.clipped_mean
+        return [first, np.interp(values, self.knots, self.scores)] if self.knots else [first]
 
     def grid(self, num_points: int) -> np.ndarray:
         """Give increasing values that cover the bulk of the training values."""
@@ -89,6 +106,34 @@ def _ordinary(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     distance = np.abs(values - quantile(values, counts, [0.5]))
     apart = distance > 0  # a column of mostly zeros would otherwise have no spread
     return distance / 15 <= quantile(distance[apart], counts[apart], [0.5])
+
+
+def _merges(inputs: np.ndarray, values: np.ndarray, counts: np.ndarray) -> bool:
+    """Say whether two neighbouring values have inputs too close for a network to tell apart."""
+    gaps, rows = np.diff(inputs), np.minimum(counts[:-1], counts[1:])
+    is_common = rows >= max(5, counts.sum() / 100)
+    is_close = is_common & (gaps < np.minimum(0.03, rows / counts.sum() / 3))
+    # Of a few values, even a rare one must not be clipped onto its neighbour.
+    is_close |= (gaps < 1e-3) & (len(values) <= FEW_VALUES)
+    differs = np.diff(values) > 1e-7 * np.abs(values[1:])  # by more than rounding
+    return bool((is_close & differs).any())
+
+
+def _without_sentinels(values: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[float]]:
+    """Give a line that levels off before any sentinel, or nothing if there is none.
+
+    Sentinels are one or two codes, such as 999, that lie ten times as far out as any other value.
+    """
+    distance = np.abs(values - values[(len(values) - 1) // 2])
+    ranked = np.sort(distance)[max(1, len(values) // 3) :]
+    for reach in ranked[:-1][ranked[1:] / 10 > ranked[:-1]][:3]:
+        is_near = distance <= reach
+        if len({f"{value:.1e}" for value in values[~is_near]}) <= 2:
+            near = values[is_near]
+            knots = np.array([near[0] - reach, near[-1] + reach])  # room to extrapolate
+            mean = _moments(np.clip(values, *knots), counts)[0]
+            return knots.tolist(), ((knots - mean) / _moments(near, counts[is_near])[1]).tolist()
+    return [], []
 
 
 def _soft_clip(z: np.ndarray) -> np.ndarray:
