@@ -18,6 +18,7 @@ from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator.compaction import compacted
 from bnn_ppl.estimator.defaults import make_kernel, make_network, wants_steps
 from bnn_ppl.estimator.explanations import Explanations
+from bnn_ppl.estimator.released import FIRST_RELEASE, upgraded
 from bnn_ppl.estimator.training import labelled, merged, read_training_rows
 from bnn_ppl.models.dispatch import make_predictor, make_problem
 from bnn_ppl.models.generic.predictor import Draws, Predictor
@@ -33,8 +34,6 @@ _RUN_SETTINGS = (
     "num_warmup num_samples max_samples num_chains thinning log_likelihood progress_bar "
     "max_seconds checkpoint"
 ).split()
-# What the first release did, for its files, which do not have these parameters.
-_FIRST_RELEASE = {"relevance": False, "until": "converged"}
 
 
 class _Prepared:
@@ -195,7 +194,7 @@ class BNNEstimator(Explanations, BaseEstimator):
     @classmethod
     def from_stored(cls, state: dict[str, Any], idata: Any) -> Self:
         """Rebuild an estimator from `to_stored`."""
-        params = _FIRST_RELEASE | state["params"]
+        params = FIRST_RELEASE | state["params"]
         self = cls(**{k: tuple(v) if type(v) is list else v for k, v in params.items()})
         novelty = state.get("novelty") and tables.Novelty.from_json(state["novelty"])
         self._restore_targets(state)
@@ -205,6 +204,9 @@ class BNNEstimator(Explanations, BaseEstimator):
             self._effects = np.array(state["effects"])
             self.compaction_error_ = state["compaction_error"]
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgraded(type(self), state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
