@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bnn_ppl import datasets
 from bnn_ppl._version import __version__
 from bnn_ppl.diagnostics.labelled import min_ess, minse, multi_ess, multi_rhat
+from bnn_ppl.diagnostics.misfit import MisfitWarning
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceWarning
 from bnn_ppl.ensemble import sgd_ensemble
@@ -38,6 +39,7 @@ __all__ = [
     "BNNClassifier",
     "BNNRegressor",
     "ConvergenceWarning",
+    "MisfitWarning",
     "ParallelTempering",
     "PowerPosterior",
     "RandomWalkMetropolis",

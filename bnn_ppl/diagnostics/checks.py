@@ -43,7 +43,7 @@ def check_chains(
     chains, size, dim = draws.shape
     figures = sampler_health(groups.get("sample_stats", {}))
     figures |= {"caller": metadata.get("caller", "sample"), "is_large": dim > LARGE_WEIGHTS}
-    report = ConvergenceReport(chains, size, **figures)
+    report = ConvergenceReport(chains, size, gradient=metadata.get("gradient"), **figures)
     if metadata.get("out_of_time"):
         in_warmup = metadata["out_of_time"] == "warm-up"
         obstacles = (("time ran out in warm-up, whose last draws these are", "time"),) * in_warmup

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +12,18 @@ from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.diagnostics.checks import check_beyond_chains, check_chains, recall, with_obstacle
 from bnn_ppl.diagnostics.initial_sequence import DegenerateChainError
 from bnn_ppl.diagnostics.labelled import as_array
+from bnn_ppl.diagnostics.misfit import ModelCheck, View, check_model
 from bnn_ppl.diagnostics.multivariate import covariances, effective_size, scale_reduction
 from bnn_ppl.diagnostics.univariate import mixing
 from bnn_ppl.diagnostics.verdict import MAX_RHAT, ConvergenceReport
+from bnn_ppl.models.dispatch import make_problem
 from bnn_ppl.models.generic.predictor import Predictor
 from bnn_ppl.prediction.binding import bind
+from bnn_ppl.results.groups import site_values
 from bnn_ppl.results.metadata import (
     has_callable_activation,
     parameter_names,
+    read_metadata,
     stored_data,
     stored_model,
     stored_problem,
@@ -43,7 +48,7 @@ def convergence_report(
 
     For a model that predicts from rows, the verdict rests on the predictions and the
     log-likelihood, which a network's symmetries leave unchanged. For other models it rests on
-    the parameters.
+    the parameters. The report also says whether the model describes its training data.
 
     Parameters
     ----------
@@ -60,9 +65,10 @@ def convergence_report(
     Returns
     -------
     ConvergenceReport
-        Print it, or read ``converged`` and ``stable``.
+        Print it, or read ``converged``, ``stable`` and ``misfits``.
     """
     report = judge(idata, model, x, site, model_kwargs)
+    report = replace(report, model_check=report.model_check or _model_check(idata, model))
     if not report.decisive or report.informative:
         return report
     draws = as_array(idata, var_names=parameter_names(idata, model))
@@ -109,6 +115,28 @@ def judge(
     if problem := stored_problem(idata, model):
         return check_beyond_chains(report, idata, problem)
     return _with_search(report, stored)
+
+
+def _model_check(idata: Any, model: Any) -> ModelCheck | None:
+    """Recall the check of these very draws, or else make it from the rows in the result."""
+    stored, is_current = recall(idata)
+    if stored and is_current and stored.model_check:
+        return stored.model_check
+    model, metadata = stored_model(idata) if model is None else model, read_metadata(idata)
+    problem, (x, others, observed) = stored_problem(idata, model), stored_data(idata)
+    # A model that transforms its target cannot be given the observed values in its place.
+    if model and not problem and x is not None and not metadata.get("targets"):
+        with suppress(Exception):  # the model takes its data in some other way
+            kwargs = metadata.get("model_kwargs", {}) | others
+            (y,) = observed.values()
+            problem = make_problem(model, (x, y), kwargs)
+    view = View()
+    if problem and metadata.get("caller") == "estimator":
+        # Only the estimator knows the units, so say that these are the network's.
+        width = np.size(problem.observed["y"][0])
+        names = [f"the scaled target{f' {k}' * (width > 1)}" for k in range(width)]
+        view = View(target_names=names, caller="estimator")
+    return problem and check_model(problem, site_values(idata), view)
 
 
 def _without_predictions(

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from bnn_ppl.diagnostics.advice import advice, rung_advice
+from bnn_ppl.diagnostics.misfit import ModelCheck
 from bnn_ppl.diagnostics.predictions import CLASS_LIMIT
 from bnn_ppl.diagnostics.univariate import Mixing
 
@@ -21,6 +22,7 @@ _ENSEMBLE = (
     "A rerun would predict alike, but the chains have not been shown to mix: the draws are an "
     "ensemble of chains, and not the exact posterior."
 )
+_UNSETTLED = "The sampler is not stable, and the model check may only reflect that."
 
 
 class ConvergenceWarning(UserWarning):
@@ -62,6 +64,10 @@ class ConvergenceReport:
         The paper's PSRF, Brooks and Gelman's, and the mean multivariate ESS of a chain.
     notes : tuple of str
         Why a value is missing, and what else to know.
+    gradient : str
+        The code that computed the sampler's gradients.
+    model_check : ModelCheck
+        The comparison of the predictions with the training data, behind `misfits`.
     """
 
     num_chains: int
@@ -82,6 +88,8 @@ class ConvergenceReport:
     error_limit: float = CLASS_LIMIT
     drifting: bool = False
     missed_mass: float | None = None
+    gradient: str | None = None
+    model_check: ModelCheck | None = None
     # The rest is not public.
     noise_error: float | None = None  # what prediction_error would be if the chains had mixed
     divergence_limit: float = 0.01
@@ -108,8 +116,25 @@ class ConvergenceReport:
         return tuple(problem for problem, _ in self._findings())
 
     @property
+    def misfits(self) -> tuple[str, ...]:
+        """Each way in which the model fails to describe its training data, with what to try."""
+        return self.model_check.misfits if self.model_check else ()
+
+    @property
+    def misfit_warning(self) -> str:
+        """The misfits as one message; empty if there are none."""
+        parts = ["The model does not describe its training data.", *self.misfits]
+        return "\n".join(parts + [_UNSETTLED] * (not self.stable)) if self.misfits else ""
+
+    @property
     def next_step(self) -> str:
         """What to do now."""
+        if self.misfits and self.stable:
+            return "Change the model or the data as the misfits say. More sampling will not help."
+        step = self._sampler_step()
+        return f"{step} If the misfits remain, change the model." if self.misfits else step
+
+    def _sampler_step(self) -> str:
         if self.converged:
             return "Use the draws."
         remedy = self._findings()[0][1]
@@ -130,7 +155,9 @@ class ConvergenceReport:
         verdict = f"It is stable. {_ENSEMBLE}" if self.stable else ""
         if not self.stable and self.prediction_error is not None and self._instabilities():
             verdict = f"Nor is it stable: {'; '.join(p for p, _ in self._instabilities())}."
-        parts = (f"The fit has not converged: {'; '.join(self.problems)}.", verdict, self.next_step)
+        step = self._sampler_step()
+        step = step.removeprefix("Use the predictions. ") if self.misfits else step
+        parts = (f"The fit has not converged: {'; '.join(self.problems)}.", verdict, step)
         return " ".join(part for part in parts if part)
 
     def to_json(self) -> dict[str, Any]:
@@ -146,11 +173,14 @@ class ConvergenceReport:
         for name in ("decisive", "informative"):
             restored[name] = {kind: Mixing(*pair) for kind, pair in values[name].items()}
         restored["obstacles"] = tuple(map(tuple, values["obstacles"]))
+        if values.get("model_check"):
+            restored["model_check"] = ModelCheck.from_json(values["model_check"])
         return cls(**restored)
 
     def __str__(self) -> str:
         basis = "predictions" if "predictions" in self.decisive else "parameters"
-        lines = [f"{self.num_chains} chains x {self.num_draws:,} draws, judged by the {basis}"]
+        size = f"{self.num_chains} chains x {self.num_draws:,} draws"
+        lines = [f"The sampler: {size}, judged by the {basis}"]
         lines.append(f"{'':34}{'R-hat':>8}{'bulk ESS':>10}")
         limits = f"(limits {MAX_RHAT} and {MIN_ESS})"
         for rows, remark in ((self.decisive, limits), (self.informative, "(not in the verdict)")):
@@ -158,13 +188,24 @@ class ConvergenceReport:
                 lines.append(f"{name:34}{_show(rhat, '.3f'):>8}{_show(ess, ',.0f'):>10}  {remark}")
         lines += [f"{name:34}{value:>8}{'':12}({note})" for name, value, note in self._figures()]
         notes = (*self.notes, rung_advice(self.barrier, self.num_rungs, self.caller))
-        prose = [f"Note: {note}" for note in notes if note]
+        prose = [f"Gradient: {self.gradient}"] if self.gradient else []
+        prose += [f"Note: {note}" for note in notes if note]
         search = "; a search from many starts found none" if self.missed_mass == 0 else ""
         prose += [f"Note: {_CAVEAT}{search}.", f"Verdict: {self._verdict()}"]
-        prose.append(f"Next: {self.next_step}")
+        prose += ["", *self._model_lines(), "", f"Next: {self.next_step}"]
         return "\n".join(lines + [textwrap.fill(p, 88, subsequent_indent="  ") for p in prose])
 
     __repr__ = __str__
+
+    def _model_lines(self) -> list[str]:
+        check = self.model_check
+        if check is None or check.failure:
+            return [f"The model: not checked{f' ({check.failure})' if check else ''}."]
+        compared = f"its predictions were compared with {check.num_rows:,} training rows"
+        if not self.misfits:
+            return [f"The model: {compared}, and no misfit was found."]
+        lines = [f"The model: {compared}.", *(f"Misfit: {text}" for text in self.misfits)]
+        return lines + [f"Note: {_UNSETTLED}"] * (not self.stable)
 
     def _verdict(self) -> str:
         if self.converged:

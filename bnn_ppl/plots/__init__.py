@@ -1,6 +1,7 @@
 """Plots of draws, predictions and tempering. Each draws on the axes given, and returns them."""
 
 from bnn_ppl.plots.bands import intervals
+from bnn_ppl.plots.check import model_check
 from bnn_ppl.plots.draws import histograms, parallel_coordinates, trace
 from bnn_ppl.plots.explanations import effect, relevance
 from bnn_ppl.plots.scores import accuracy_boxplot, reliability, true_class_probabilities
@@ -15,6 +16,7 @@ __all__ = [
     "histograms",
     "intervals",
     "ladder",
+    "model_check",
     "parallel_coordinates",
     "points",
     "relevance",

@@ -1,0 +1,27 @@
+"""Single rows that lie wildly beyond the predictions, and beyond all the other rows."""
+
+import numpy as np
+
+_MOST = 5
+_GAP = 10.0
+# No tail excuses a row that is this many times farther out than 99% of its replicates.
+_INEXCUSABLE = 1000.0
+
+
+def find_outliers(y: np.ndarray, replicates: np.ndarray) -> np.ndarray:
+    """Give the positions of the outliers, worst first."""
+    replicates = replicates.clip(-1e300, 1e300)
+    centre = np.median(replicates, axis=0)
+    distances = np.abs(replicates - centre)
+    reach = np.quantile(distances, 0.99, axis=0)
+    if not reach.any():
+        return np.zeros(0, int)
+    reach = np.maximum(reach, np.median(reach[reach > 0]))
+    plausible = min(np.quantile((distances / reach).max(axis=1), 0.99), _INEXCUSABLE)
+    scores = np.abs(y - centre) / reach
+    # Equal values count once, so that a row with a weight is still one row.
+    top = np.unique(y[np.argsort(-scores)], return_index=True)[1]
+    worst = np.argsort(-scores)[np.sort(top)[: _MOST + 1]]
+    ends = scores[worst[:-1]] > np.maximum(_GAP * scores[worst[1:]], plausible)
+    found = np.flatnonzero(scores >= scores[worst[:-1]][ends].min(initial=np.inf))
+    return found[np.argsort(-scores[found])][: len(found) * (len(found) <= 0.1 * len(y))]
