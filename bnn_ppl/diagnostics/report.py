@@ -136,7 +136,7 @@ def _model_check(idata: Any, model: Any) -> ModelCheck | None:
         width = np.size(problem.observed["y"][0])
         names = [f"the scaled target{f' {k}' * (width > 1)}" for k in range(width)]
         view = View(target_names=names, caller="estimator")
-    return problem and check_model(problem, site_values(idata), view)
+    return check_model(problem, site_values(idata), view) if problem else None
 
 
 def _without_predictions(

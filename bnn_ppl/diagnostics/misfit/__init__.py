@@ -60,23 +60,22 @@ class _TooFewError(Exception):
 
 def _check(problem: Problem, sites: Mapping[str, Any], view: View) -> ModelCheck:
     forecasts = list(_forecasts(problem, sites, view))
-    misfits: list[str] = []
-    ranked, columns, rows = [], [], None
+    checked, columns, rows = [], [], np.zeros(0, int)
     for found in forecasts:
-        if rows is None or not np.array_equal(rows, found.rows):
+        if not np.array_equal(rows, found.rows):
             rows, columns = found.rows, groups.by_column(view, found.rows)
-        findings = _findings(found, columns, view, _LEVEL / len(forecasts))
-        advice = [remedy(finding.cause, found.y, view, problem.model) for finding in findings]
-        texts = [f"{finding.text} {end}" for finding, end in zip(findings, advice, strict=True)]
-        outliers = _outliers(found, view)
-        ranked.append((min((f.chance for f in findings), default=2 - len(outliers)), texts))
-        misfits += outliers
-        ranked[-1] += (found, columns)
-    ranked.sort(key=lambda entry: entry[0])
+        checked.append((_findings(found, columns, _LEVEL / len(forecasts), view), found, columns))
+    checked.sort(key=lambda entry: min((finding.chance for finding in entry[0]), default=1))
     # One class too likely means another too unlikely, so the worst class speaks for them all.
-    classes = [entry for entry in ranked if entry[2].pit is None]
-    misfits += [t for e in ranked if e[2].pit is not None or e is classes[0] for t in e[1]]
-    return ModelCheck(tuple(misfits), _panels(*ranked[0][2:]), len(ranked[0][2].y))
+    worst_class = next((found for _, found, _ in checked if found.pit is None), None)
+    misfits = [text for found in forecasts for text in _outliers(found, view)]
+    misfits += [
+        f"{finding.text} {remedy(finding.cause, found.y, view, problem.model)}"
+        for findings, found, _ in checked
+        for finding in findings
+        if found.pit is not None or found is worst_class
+    ]
+    return ModelCheck(tuple(misfits), _panels(*checked[0][1:]), len(checked[0][1].y))
 
 
 def _forecasts(problem: Problem, sites: Mapping[str, Any], view: View) -> Iterator[Forecast]:
@@ -101,7 +100,7 @@ def _forecasts(problem: Problem, sites: Mapping[str, Any], view: View) -> Iterat
             yield from value_forecasts(predictor, draws, y, rows, view, names, is_alone)
 
 
-def _findings(found: Forecast, columns: list[Any], view: View, level: float) -> list[Finding]:
+def _findings(found: Forecast, columns: list[Any], level: float, view: View) -> list[Finding]:
     """Give the clearest finding of each kind, without those that only follow from another."""
 
     def clearest(findings: Iterable[Finding]) -> list[Finding]:
@@ -123,7 +122,7 @@ def _findings(found: Forecast, columns: list[Any], view: View, level: float) -> 
     bias = clearest(groups.overall_bias(found))
     if support:
         return support + bias + shape * (len(support + bias) == 1)
-    return local + bias + shape * (not local or local[0].cause == "spread")
+    return (local or bias) + shape * (not local or local[0].cause == "spread")
 
 
 def _outliers(found: Forecast, view: View) -> list[str]:

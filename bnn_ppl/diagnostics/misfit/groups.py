@@ -26,7 +26,7 @@ class Grouping(NamedTuple):
     values: np.ndarray
     levels: Sequence[Any] | None = None
 
-    def label(self, code: int) -> str:
+    def label(self, code: Any) -> str:
         """Word the values of one group."""
         own = self.values[self.codes == code]
         if self.levels is not None and np.ptp(own):
@@ -136,7 +136,7 @@ def _mean_of(found: Forecast) -> str:
     return f"{'share' if found.pit is None else 'mean'} of {found.name}"
 
 
-def _where(grouping: Grouping, code: int) -> str:
+def _where(grouping: Grouping, code: Any) -> str:
     count = np.sum(grouping.codes == code)
     return f"Where {grouping.name} is {grouping.label(code)} ({count:,} rows),"
 

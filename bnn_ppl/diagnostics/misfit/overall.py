@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bnn_ppl.diagnostics.misfit.replicates import Forecast
 from bnn_ppl.diagnostics.misfit.summary import Panel
@@ -11,6 +12,7 @@ from bnn_ppl.diagnostics.misfit.wording import number
 
 # Differences in a share of the rows that matter. Heaps on round values inside the range are common.
 _AT_BOUND, _INSIDE, _OUTSIDE = 0.05, 0.15, 0.05
+_ERROR_EXCESS = 0.2
 _BINS = 10
 
 
@@ -47,7 +49,7 @@ class Event(NamedTuple):
 
 
 EVENTS = (
-    Event("outside their 90% intervals", 0.95, 0.05, 0.16, 0.25),
+    Event("outside their 90% intervals", 0.95, 0.05, 0.15, 0.25),
     Event("outside their 99% intervals", 0.995, 0.005, 0.035, 0.08),
     Event("outside their 50% intervals", 0.75, 0.25, 0.63, 0.8),
     Event("inside their 50% intervals", 0.25, 0.75, 0.65, 0.85),
@@ -96,6 +98,13 @@ def calibration(found: Forecast, pit: np.ndarray) -> Iterator[Finding]:
         if share > event.limit and (found.is_held_out or not event.is_central):
             text = f"For {found.name}, {miscalibration(found, event, share, slice(None))}"
             yield Finding(found.chance(share, event.expected) * len(EVENTS), text, "shape")
+    # A network can bend towards surplus noise and so blur it. The errors' size then shows it best.
+    excess, expected = np.abs(found.y - found.mean) - found.error, found.error.mean()
+    if excess.mean() > _ERROR_EXCESS * expected:
+        variance = max(excess.var(), np.mean(found.variance - found.error**2)) * found.copies
+        text = miscalibration(found, EVENTS[0], EVENTS[0].holds(pit).mean(), slice(None))
+        chance = special.ndtr(-excess.mean() / np.sqrt(variance / len(pit))) * len(EVENTS)
+        yield Finding(chance, f"For {found.name}, {text}", "shape")
 
 
 def miscalibration(found: Forecast, event: Event, share: float, rows: np.ndarray | slice) -> str:
@@ -127,7 +136,7 @@ def histograms(found: Forecast, replicates: np.ndarray, pit: np.ndarray) -> list
     ]
     deciles = [f"{k * 100 // _BINS}-{(k + 1) * 100 // _BINS}" for k in range(_BINS)]
     ranks = np.histogram(pit, _BINS, (0, 1))[0] / len(pit), np.full(_BINS, 1 / _BINS)
-    axes = [(found.name, names, *shares), ("percentile in the row's prediction", deciles, *ranks)]
+    axes: list[Any] = [(found.name, names, *shares), ("percentile in prediction", deciles, *ranks)]
     size = len(pit) / found.copies
     return [
         Panel.of(label, "share of rows", bins, seen, p, 2 * np.sqrt(p * (1 - p) / size))

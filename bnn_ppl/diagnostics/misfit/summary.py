@@ -21,7 +21,7 @@ class View:
     class_names: Sequence[Any] | None = None
     columns: Mapping[Any, np.ndarray] | None = None  # numbers with NaN for gaps, dates, or codes
     # The columns that hold codes, each with the names of its levels. A negative code is a gap.
-    categories: Mapping[Any, Sequence[Any]] = field(default_factory=dict)
+    categories: Mapping[Any, Any] = field(default_factory=dict)
     row_labels: Any = None
     caller: str = "sample"
     likelihood: str | None = None
