@@ -1,7 +1,7 @@
 """Misfits of a target as a whole: its piles, its range and the calibration of its intervals."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
