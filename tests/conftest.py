@@ -26,6 +26,7 @@ def shared_compilations(pytestconfig):
     for name, value in options.items():
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)
+    os.environ["BNN_PPL_CACHE"] = os.path.join(folder, "own")  # for the C library
 
 
 @pytest.fixture

@@ -192,11 +192,6 @@ def test_the_disk_cache_is_bounded_private_and_optional(tmp_path, monkeypatch):
     shared = tmp_path / "shared"
     shared.mkdir()
     shared.chmod(0o777)
-    own = jax.config.jax_compilation_cache_dir
-    jax.config.update("jax_compilation_cache_dir", None)
-    try:
-        for setting in ("off", shared, tmp_path / "notes.program" / "below", tmp_path / "new"):
-            monkeypatch.setenv("BNN_PPL_CACHE", str(setting))
-            assert _cache._folder() == (setting if setting == tmp_path / "new" else None)
-    finally:
-        jax.config.update("jax_compilation_cache_dir", own)
+    for setting in ("off", shared, tmp_path / "notes.program" / "below", tmp_path / "new"):
+        monkeypatch.setenv("BNN_PPL_CACHE", str(setting))
+        assert _cache._folder() == (setting if setting == tmp_path / "new" else None)

@@ -21,7 +21,7 @@ from jax.experimental import serialize_executable
 _MOST_BYTES = 2**28
 _SUFFIX = ".program"
 _DIGEST_BYTES = 32
-# Anything quicker to compile than this is not worth a file.
+# A program that compiles faster than this is not stored.
 _WORTH_SECONDS = 0.05
 
 
@@ -29,32 +29,43 @@ def compile_or_load(
     key: str, lowered: Any, options: dict[str, Any] | None, device: Any
 ) -> Callable:
     """Load the program that `key` identifies, or compile and store it."""
-    identity = f"{key} {device.device_kind} {device.client.platform_version}"
-    path = _path(f"{identity} {jax.local_device_count()} {os.environ.get('XLA_FLAGS')}")
+    if jax.config.values["jax_compilation_cache_dir"]:  # JAX's own cache does this job
+        return lowered.compile(options)
+    key += f" {device.device_kind} {device.client.platform_version}"
+    key += f" {jax.local_device_count()} {os.environ.get('XLA_FLAGS')}"
     # The cache only saves time, so no failure of it may stop a fit.
     with suppress(Exception):
-        if path and (payload := _read(path)):
+        if payload := read(key):
             trees = (lowered.in_tree, lowered.out_tree)
             return serialize_executable.deserialize_and_load(
                 payload, *trees, backend=device.client, execution_devices=[device]
             )
     began = time.perf_counter()
     compiled = lowered.compile(options)
-    if path and time.perf_counter() - began > _WORTH_SECONDS:
+    if _folder() and time.perf_counter() - began > _WORTH_SECONDS:
         with suppress(Exception):
-            _store(path, serialize_executable.serialize(compiled)[0])
+            store(key, serialize_executable.serialize(compiled)[0])
     return compiled
 
 
-def built_or_loaded(key: str, build: Callable[[], bytes]) -> bytes:
-    """Load the machine code that `key` identifies, or build and store it."""
+def read(key: str) -> bytes | None:
+    """Give the machine code that is stored under `key`, unless it is missing or damaged."""
     if (path := _path(key)) is None:
-        return build()
-    if (payload := _read(path)) is None:
-        payload = build()
+        return None
+    with suppress(OSError):
+        content = path.read_bytes()
+        if content[:_DIGEST_BYTES] == _checksum(path, payload := content[_DIGEST_BYTES:]):
+            with suppress(OSError):
+                path.touch()  # eviction takes the least recently used files
+            return payload
+    return None
+
+
+def store(key: str, payload: bytes) -> None:
+    """Keep machine code under `key`, if the cache is on and can be written."""
+    if path := _path(key):
         with suppress(OSError):
             _store(path, payload)
-    return payload
 
 
 def is_off(setting: str) -> bool:
@@ -67,21 +78,10 @@ def _path(identity: str) -> Path | None:
     return (folder := _folder()) and folder / f"{name}{_SUFFIX}"
 
 
-def _read(path: Path) -> bytes | None:
-    """Give what is stored at `path`, if that is whole."""
-    with suppress(OSError):
-        content = path.read_bytes()
-        if content[:_DIGEST_BYTES] == _checksum(path, payload := content[_DIGEST_BYTES:]):
-            with suppress(OSError):
-                path.touch()
-            return payload
-    return None
-
-
 def _folder() -> Path | None:
     """Find the cache, unless it is off or another user could write to it."""
     chosen = os.environ.get("BNN_PPL_CACHE", "")
-    if is_off(chosen) or jax.config.values["jax_compilation_cache_dir"]:
+    if is_off(chosen):
         return None
     try:
         base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
@@ -90,7 +90,7 @@ def _folder() -> Path | None:
         status = folder.stat()
     except (OSError, RuntimeError):
         return None
-    # Loading a program runs its code.
+    # A stored program is executed, so whoever can write here could run code as this user.
     shared = sys.platform != "win32" and (
         status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     )
@@ -98,7 +98,7 @@ def _folder() -> Path | None:
 
 
 def _store(path: Path, payload: bytes) -> None:
-    # A reader sees a whole file or none. What a killed writer leaves is evicted like the rest.
+    # The rename is atomic. The temporary name has our suffix, so eviction also removes strays.
     temporary = path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}")
     try:
         temporary.touch(0o600)
