@@ -16,7 +16,7 @@ from numpyro.infer import HMC, NUTS
 
 import bnn_ppl as bnn
 from bnn_ppl.sampling.checkpoint.log import Checkpoint
-from bnn_ppl.sampling.engine import segment
+from bnn_ppl.sampling.engine import runner, segment
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
@@ -52,7 +52,7 @@ def slow_down():
         return program
 
     segment.program_for = slow
-    bnn.sampling.runner._LOCAL_SECONDS = 0.0
+    runner._LOCAL_SECONDS = 0.0
 
 
 def start_victim(code, path):

@@ -23,6 +23,7 @@ from numpyro.infer import AIES, SA
 
 import bnn_ppl as bnn
 from bnn_ppl.sampling.engine import segment
+from bnn_ppl.sampling.engine.progress import Progress
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
@@ -54,6 +55,16 @@ def test_draws_depend_on_the_seed_alone(walk, monkeypatch):
     draws = first.posterior["W1"].values
     assert not np.array_equal(draws, walk(seed=6).posterior["W1"])
     assert len({chain.tobytes() for chain in draws}) == 4
+
+
+def test_progress_rises_through_every_stage_and_spares_a_log(walk, capsys, monkeypatch):
+    shares, show = [], Progress.show
+    monkeypatch.setattr(Progress, "show", lambda s, *a: (show(s, *a), shares.append(s._share)))
+    with pytest.warns(bnn.ConvergenceWarning):
+        walk(num_samples=None, max_samples=8000, progress_bar=True)
+    assert shares == sorted(shares) and shares[-1] == 1 and len(set(shares)) > 4
+    log = capsys.readouterr().err
+    assert "\r" not in log and log.count("\n") < 5 and "not converged: 100%" in log
 
 
 def test_thinning_keeps_what_numpyro_keeps(walk):
