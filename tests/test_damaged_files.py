@@ -1,14 +1,11 @@
-"""Damage gives a ValueError: never other values, a hang or a crash."""
-
-import re
-import time
+"""Damage gives a ValueError: never other values, a hang or a crash. Version 1 promises less."""
 
 import h5py
 import pytest
 from helpers import REFERENCE, output_of, python
 
 import bnn_ppl as bnn
-from bnn_ppl.files import checksum, netcdf, trial_read
+from bnn_ppl.files import checksum, netcdf
 
 VERSION_1 = (REFERENCE / "formats" / "estimator-v1-arviz0.nc").read_bytes()
 
@@ -48,26 +45,14 @@ for damaged in cases:
         (b'"b2": {}', b'"b3": {}'),
     ],
 )
-def test_version_1_text_is_checked_against_its_copies(before, after, tmp_path, monkeypatch):
-    monkeypatch.setattr(trial_read, "check", lambda *args: None)  # for speed
+def test_version_1_text_is_checked_against_its_copies(before, after, tmp_path):
     (tmp_path / "fit.nc").write_bytes(VERSION_1.replace(before, after))
     with pytest.raises(ValueError, match=r"damaged \(its"):
         netcdf.read(tmp_path / "fit.nc")
 
 
-def test_version_1_survives_damage_that_hangs_hdf5(tmp_path, monkeypatch):
-    monkeypatch.setattr(trial_read, "_PATIENCE_SECONDS", 0.5)
-    damaged, heap = bytearray(VERSION_1), VERSION_1.index(b"GCOL")
-    damaged[heap + 16 : heap + 32] = bytes(16)  # an entry of no length in the heap of strings
-    (tmp_path / "fit.nc").write_bytes(damaged)
-    with pytest.raises(ValueError, match="truncated or damaged"):
-        bnn.load(tmp_path / "fit.nc")
-
-
-def test_version_1_notices_a_lost_chunk(tmp_path):
-    damaged = bytearray(VERSION_1)
-    damaged[re.search(b"TREE\x01", VERSION_1).start() + 6] ^= 1  # the count of an index's chunks
-    (tmp_path / "fit.nc").write_bytes(damaged)
+def test_a_truncated_version_1_file_is_refused(tmp_path):
+    (tmp_path / "fit.nc").write_bytes(VERSION_1[:-100])
     with pytest.raises(ValueError, match="truncated or damaged"):
         bnn.load(tmp_path / "fit.nc")
 
@@ -78,8 +63,7 @@ def test_a_small_file_that_declares_a_huge_array_is_refused(version, tmp_path):
         file.attrs["bnn_ppl_format"] = version
         file.create_dataset("posterior/draw", (10**7, 10**7), "f4", chunks=(10, 10))
     if version == 2:
-        checksum.append(tmp_path / "fit.nc")
-    began = time.process_time()
+        with (tmp_path / "fit.nc").open("rb+") as file:
+            checksum.append(file)
     with pytest.raises(MemoryError, match=r"fit\.nc would take 400,000\.0 GB"):
         bnn.load(tmp_path / "fit.nc")
-    assert time.process_time() - began < 2

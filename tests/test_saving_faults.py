@@ -2,10 +2,8 @@
 
 import errno
 import os
-import signal
 import stat
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +11,7 @@ import pytest
 from helpers import output_of, python
 
 import bnn_ppl as bnn
-from bnn_ppl.files import writer
-from bnn_ppl.runtime import process as _runtime
+from bnn_ppl.runtime import checks, process
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and modes")
 
@@ -23,17 +20,6 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX lim
 def path(tmp_path):
     bnn.save({"old": np.arange(3)}, tmp_path / "fit.nc")
     return tmp_path / "fit.nc"
-
-
-@pytest.fixture(params=["nameless", "named", "no links"])
-def any_file_system(request, monkeypatch):
-    def refuse(*args, **options):
-        raise PermissionError(errno.EPERM, "Operation not permitted")
-
-    if request.param == "named":
-        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
-    elif request.param == "no links":
-        monkeypatch.setattr(os, "link", refuse)
 
 
 def is_untouched(path):
@@ -65,71 +51,64 @@ atexit.register(bnn.save, draws, spare)
     assert is_untouched(path)
 
 
-def test_ctrl_c_stops_a_save_within_a_few_blocks(path, monkeypatch):
-    write, sizes = writer._ForgivingFile.write, []
+def test_ctrl_c_leaves_the_old_file(path, monkeypatch):
+    def interrupt(descriptor):
+        raise KeyboardInterrupt
 
-    def interrupt(file, buffer):
-        sizes.append(len(buffer))
-        if sizes.count(2**17) == 3 and not file.failure:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            for _ in range(500):
-                if not file.failure:
-                    threading.Event().wait(0.01)
-        return write(file, buffer)
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        bnn.save({"w": np.ones(9)}, path)
+    assert is_untouched(path)
 
-    monkeypatch.setattr(writer, "_BLOCK_BYTES", 2**17)
-    monkeypatch.setattr(writer._ForgivingFile, "write", interrupt)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            bnn.save({"w": np.ones(2**20)}, path)
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    assert sum(sizes) < 2**20 and is_untouched(path)
+
+def test_a_save_that_would_exhaust_memory_is_refused(path, monkeypatch):
+    monkeypatch.setattr(checks, "available_memory", lambda: 10**6)
+    with pytest.raises(MemoryError, match=r"Saving obj would take .* Free some memory"):
+        bnn.save({"w": np.ones(10**6)}, path)
+    assert is_untouched(path)
+
+
+def test_a_link_is_followed(path):
+    (link := path.with_name("link.nc")).symlink_to(path)
+    bnn.save({"new": np.ones(1)}, link)
+    assert link.is_symlink() and list(bnn.load(path)) == ["new"]
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o400, 0o666])
-def test_permissions_are_kept(path, mode, any_file_system):
+def test_permissions_are_kept(path, mode):
     path.chmod(mode)
-    with _runtime.replacing(path) as temporary:
+    with process.replacing(path) as temporary:
         temporary.write_text("new")
-        assert not temporary.stat().st_mode & 0o077
+        assert not temporary.parent.stat().st_mode & 0o077
     assert stat.S_IMODE(path.stat().st_mode) == mode and path.read_text() == "new"
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_new_file_has_the_usual_permissions(tmp_path, any_file_system):
+def test_a_new_file_has_the_usual_permissions(tmp_path):
     (tmp_path / "plain").touch()
     bnn.save({"a": np.ones(1)}, tmp_path / "fit.nc")
     assert (tmp_path / "fit.nc").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
-@pytest.mark.parametrize("setup", ["", "vars(os).pop('O_TMPFILE', None)"])
-def test_a_killed_write_leaves_nothing_and_a_live_one_is_spared(path, setup):
+def test_a_killed_write_leaves_the_old_file(path):
     code = f"""
-import os, pathlib, runpy, time
-{setup}
-with runpy.run_path({_runtime.__file__!r})["replacing"](pathlib.Path({str(path)!r})) as temporary:
+import pathlib, runpy, time
+with runpy.run_path({process.__file__!r})["replacing"](pathlib.Path({str(path)!r})) as temporary:
     temporary.write_text("half")
-    print(temporary, flush=True)
+    print("written", flush=True)
     time.sleep(60)
 """
     with python("-c", code) as child:
-        try:
-            temporary = Path(child.stdout.readline().strip())
-            bnn.save({"old": np.ones(1)}, path)
-            assert len(list(path.parent.iterdir())) == 1 + (temporary.suffix == ".tmp")
-        finally:
-            child.kill()
-    bnn.save({"old": np.ones(1)}, path)
-    assert is_untouched(path)
+        line = child.stdout.readline()
+        child.kill()
+    assert line == "written\n" and list(bnn.load(path)) == ["old"]
 
 
 def test_a_read_only_folder_is_reported_by_the_given_path(path, monkeypatch):
     def refuse(name, *args, **options):  # a folder's mode does not stop the root user
         raise PermissionError(errno.EACCES, "Permission denied", str(name))
 
-    monkeypatch.setattr(os, "open", refuse)
+    monkeypatch.setattr(os, "mkdir", refuse)
     with pytest.raises(PermissionError, match=r"fit\.nc cannot be written \(Permission") as caught:
         bnn.save({"a": np.ones(1)}, path)
-    assert ".tmp" not in f"{caught.value} {caught.value.__cause__}"
+    assert ".bnn_ppl-" not in f"{caught.value} {caught.value.__cause__}"

@@ -10,7 +10,8 @@ import xarray as xr
 from helpers import REFERENCE, arviz_data, assert_same, output_of, python
 
 import bnn_ppl as bnn
-from bnn_ppl.files import netcdf, writer
+from bnn_ppl import tables
+from bnn_ppl.files import netcdf
 from bnn_ppl.results.groups import from_groups
 
 FORMATS = REFERENCE / "formats"
@@ -130,8 +131,26 @@ def test_any_index_comes_back_equal(kind, tmp_path):
     )
 
 
-def test_arrays_of_any_shape_come_back_through_small_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_BLOCK_BYTES", 64)
+@pytest.mark.parametrize(
+    ("stored", "label"),
+    [
+        ({"interval": [{"float": "-inf"}, 2.5, "right"]}, pd.Interval(-np.inf, 2.5)),
+        ({"period": [200, "Q-DEC"]}, pd.Period("2020Q1")),
+        ({"timestamp": ["2024-03-30T00:00:00+01:00", "Europe/Paris"]}, INDEXES["zone"][0]),
+        ({"timestamp": ["2024-03-30T00:00:00+05:30", None]}, INDEXES["offset"][0]),
+        ({"tuple": [{"duration": "2 days 00:00:00"}, "a"]}, (pd.Timedelta(days=2), "a")),
+        ({"decimal": "1.10"}, decimal.Decimal("1.10")),
+        ({"bytes": "ff"}, b"\xff"),
+        ([1, "a"], (1, "a")),
+    ],
+)
+def test_classes_as_earlier_releases_wrote_them(stored, label):
+    classes = tables.labels_from_json({"classes": [stored], "classes_dtype": "|O"})
+    for found in (classes, tables.labels_from_json(tables.labels_to_json(classes))):
+        assert found[0] == label and str(found[0]) == str(label)
+
+
+def test_arrays_of_any_shape_come_back(tmp_path):
     cube = np.arange(210.0).reshape(7, 5, 6)
     variables = {
         "a/b": (("i/j", "k", "l"), cube.T),

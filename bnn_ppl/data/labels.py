@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# Kinds of label that their text describes fully.
+# Labels that are stored as str(label), by tag: the type, and how to parse the text.
 _FROM_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "date": (datetime.date, datetime.date.fromisoformat),
     "time": (datetime.time, datetime.time.fromisoformat),
     "decimal": (decimal.Decimal, decimal.Decimal),
     "uuid": (uuid.UUID, uuid.UUID),
+    "float": (float, float),  # JSON has no infinity, which may end an interval
 }
 
 
@@ -25,7 +26,7 @@ def encode_index(index: Any) -> dict[str, Any]:
             "kind": "multi",
             "levels": [encode_index(level) for level in index.levels],
             "codes": [codes.tolist() for codes in index.codes],
-            "names": [_encode_label(name) for name in index.names],
+            "names": [encode_label(name) for name in index.names],
         }
     if isinstance(index, pd.CategoricalIndex):
         return {
@@ -48,7 +49,7 @@ def encode_index(index: Any) -> dict[str, Any]:
             "dtype": str(ticks.dtype),
             "zone": _encode_zone(zone),
         }
-    values = [_encode_label(label) for label in index]
+    values = [encode_label(label) for label in index]
     return {"kind": "values", "values": values, "dtype": str(index.dtype)}
 
 
@@ -57,7 +58,7 @@ def decode_index(stored: dict[str, Any]) -> Any:
     match stored["kind"]:
         case "multi":
             levels = [decode_index(level) for level in stored["levels"]]
-            names = [_decode_label(name) for name in stored["names"]]
+            names = [decode_label(name) for name in stored["names"]]
             return pd.MultiIndex(levels, stored["codes"], names=names)
         case "categorical":
             dtype = pd.CategoricalDtype(decode_index(stored["categories"]), stored["ordered"])
@@ -74,7 +75,7 @@ def decode_index(stored: dict[str, Any]) -> Any:
             if not isinstance(zone, str):
                 zone = datetime.timezone(datetime.timedelta(seconds=zone))
             return index.tz_localize("UTC").tz_convert(zone)
-    values = [_decode_label(label) for label in stored["values"]]
+    values = [decode_label(label) for label in stored["values"]]
     try:
         return pd.Index(values, dtype=stored["dtype"], tupleize_cols=False)
     except (TypeError, ImportError, NotImplementedError):  # the type of a library that is absent
@@ -92,7 +93,8 @@ def _encode_zone(zone: Any) -> str | float | None:
     return (zone.utcoffset(None) or datetime.timedelta()).total_seconds()
 
 
-def _encode_label(label: Any) -> Any:
+def encode_label(label: Any) -> Any:
+    """Describe one label in JSON values; raise `TypeError` if only pickle could store it."""
     if label is pd.NA or label is pd.NaT:
         return {"missing": "NA" if label is pd.NA else "NaT"}
     times = datetime.datetime | datetime.timedelta | np.datetime64 | np.timedelta64
@@ -100,10 +102,12 @@ def _encode_label(label: Any) -> Any:
         return {"only": encode_index(pd.Index([label]))}
     if isinstance(label, np.generic):
         label = label.item()
+    if isinstance(label, float) and np.isinf(label):
+        return {"float": str(label)}
     if label is None or isinstance(label, bool | int | float | str):
         return label
     if isinstance(label, tuple):
-        return {"tuple": [_encode_label(part) for part in label]}
+        return {"tuple": [encode_label(part) for part in label]}
     if isinstance(label, bytes):
         return {"bytes": label.hex()}
     for name, (kind, _) in _FROM_TEXT.items():
@@ -115,7 +119,8 @@ def _encode_label(label: Any) -> Any:
     )
 
 
-def _decode_label(stored: Any) -> Any:
+def decode_label(stored: Any) -> Any:
+    """Rebuild the label that `encode_label` described."""
     if not isinstance(stored, dict):
         return stored
     ((kind, value),) = stored.items()
@@ -125,7 +130,7 @@ def _decode_label(stored: Any) -> Any:
         case "only":
             return decode_index(value)[0]
         case "tuple":
-            return tuple(map(_decode_label, value))
+            return tuple(map(decode_label, value))
         case "bytes":
             return bytes.fromhex(value)
     return _FROM_TEXT[kind][1](value)

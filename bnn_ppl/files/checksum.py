@@ -6,7 +6,6 @@ damaged file.
 
 import hashlib
 import os
-from pathlib import Path
 from typing import BinaryIO
 
 _MARK = b"\nbnn_ppl sha256\n"
@@ -14,10 +13,9 @@ _TRAILER_BYTES = len(_MARK) + hashlib.sha256().digest_size
 _BLOCK_BYTES = 2**20
 
 
-def append(path: Path) -> None:
+def append(file: BinaryIO) -> None:
     """End the file with the checksum of all that it holds."""
-    with path.open("rb+") as file:
-        file.write(_MARK + _digest(file, file.seek(0, os.SEEK_END)))
+    file.write(_MARK + _digest(file, file.seek(0, os.SEEK_END)))
 
 
 def verify(file: BinaryIO) -> bool:

@@ -1,6 +1,8 @@
 """ArviZ groups and a JSON manifest in one netCDF file. docs/saving.md describes the format."""
 
+import io
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +13,14 @@ import numpy as np
 
 from bnn_ppl._version import __version__
 from bnn_ppl.files import checksum, version1
-from bnn_ppl.runtime.checks import available_memory, fits_in_memory
+from bnn_ppl.runtime.checks import fits_in_memory
 from bnn_ppl.runtime.process import replacing
 
 FORMAT_VERSION = 2
 
 _VERSION_KEY, _MANIFEST_KEY = "bnn_ppl_format", "bnn_ppl_manifest"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_STRING_BYTES = 64  # about what Python needs for a short string
 
 
 def write(path: Any, groups: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:
@@ -25,7 +28,6 @@ def write(path: Any, groups: Mapping[str, Any], manifest: Mapping[str, Any]) -> 
     import xarray as xr
 
     from bnn_ppl.files.storable import escaped, to_storable
-    from bnn_ppl.files.writer import write_groups
 
     path = Path(path)
     if (path.exists() and not path.is_file()) or not path.parent.is_dir():
@@ -39,24 +41,29 @@ def write(path: Any, groups: Mapping[str, Any], manifest: Mapping[str, Any]) -> 
     complete = {"format": FORMAT_VERSION, "written_by": __version__, "attributes": notes}
     text = json.dumps(complete | dict(manifest), default=_plain)
     root = xr.Dataset(attrs={_VERSION_KEY: FORMAT_VERSION, _MANIFEST_KEY: text})
+    size = len(text) + sum(data.nbytes for data in nodes.values())
+    fits_in_memory("Saving obj", size, "Free some memory, or save fewer groups or draws at a time.")
+    # HDF5 can crash the interpreter after a failed write, so it never touches the disk.
+    content = io.BytesIO()
+    root.to_netcdf(content, engine="h5netcdf")
+    for name, data in nodes.items():
+        data.to_netcdf(content, mode="a", group=name, engine="h5netcdf")
+    checksum.append(content)
     try:
         with replacing(path) as temporary:
-            write_groups(temporary, {"/": root, **nodes})
-            checksum.append(temporary)
+            temporary.write_bytes(content.getbuffer())
     except OSError as error:
         failure = type(error)(
             f"path {path} cannot be written ({error.strerror or error}); any earlier file is "
             "unchanged. Make room, or name a writable folder."
         )
         failure.errno = error.errno
-        raise failure from error
+        raise failure from None  # the cause would name the temporary file
 
 
 def read(path: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Load every group into memory, with the manifest, and close the file."""
     import h5py
-
-    from bnn_ppl.files import trial_read
 
     with Path(path).open("rb") as file:
         with reporting_damage(path):
@@ -64,11 +71,8 @@ def read(path: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         file.seek(0)
         if not _HDF5_SIGNATURE.startswith(file.read(len(_HDF5_SIGNATURE))):
             raise ValueError(f"path {path} is not a netCDF 4 file. Pass one that save wrote.")
-        with reporting_damage(path):
-            if not has_checksum:
-                trial_read.check(file, available_memory())
-            with h5py.File(file) as root:
-                attrs, size = dict(root.attrs), trial_read.declared_bytes(root)
+        with reporting_damage(path), h5py.File(file) as root:
+            attrs, size = dict(root.attrs), _declared_bytes(root)
             version = np.asarray(attrs.get(_VERSION_KEY, 0)).astype(int).item()
         _require_known(path, version)
         remedy = "Load it with more memory, or read parts of it with xarray.open_datatree."
@@ -94,6 +98,14 @@ def reporting_damage(path: Any) -> Iterator[None]:
         raise ValueError(
             f"path {path} is truncated or damaged ({error}). Copy or save it again."
         ) from error
+
+
+def _declared_bytes(item: Any) -> int:
+    """Add up the memory that an HDF5 group's arrays would take, without reading them."""
+    if isinstance(item, Mapping):
+        return sum(map(_declared_bytes, item.values()))
+    count = max(math.prod(item.shape or ()), math.prod(item.chunks or ()))
+    return count * (_STRING_BYTES if item.dtype.kind == "O" else item.dtype.itemsize)
 
 
 def _require_known(path: Any, version: int) -> None:

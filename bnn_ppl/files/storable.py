@@ -39,9 +39,9 @@ def to_storable(data: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
         dims = [escaped(dim) for dim in variable.dims]
         # With a fill value, xarray would copy the whole array to look for NaN.
         plain[escaped(name)] = xr.Variable(dims, values, encoding={"_FillValue": None})
-    # netCDF takes only some kinds of attribute. The notes have them all; ArviZ gets the text.
+    # The notes hold every attribute. Text ones are also stored natively, for ArviZ to read.
     attrs = {key: value for key, value in data.attrs.items() if _is_text(value)}
-    # netCDF lists coordinates with spaces between them.
+    # netCDF's list of coordinates is separated by spaces, so a name with a space cannot be in it.
     coords = [escaped(name) for name in notes["coords"] if " " not in name]
     return xr.Dataset(plain, attrs=attrs).set_coords(coords), notes
 

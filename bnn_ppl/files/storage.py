@@ -27,6 +27,8 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     ------
     OSError
         If the disk is full or the folder is read-only.
+    MemoryError
+        If there is no room in memory for the file, which is put together there first.
 
     Warns
     -----

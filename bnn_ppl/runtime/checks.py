@@ -104,5 +104,5 @@ def _in_use(folder: Path, usage_file: str, caches: tuple[str, ...]) -> int:
         usage = int((folder / usage_file).read_text())
         counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
     except (OSError, ValueError):
-        return psutil.Process().memory_info().rss  # the part of the usage that is always known
+        return psutil.Process().memory_info().rss  # without the group's usage, count our own
     return max(usage - sum(int(counts.get(name, 0)) for name in caches), 0)

@@ -1,7 +1,7 @@
 """Compiling functions, and reusing a compiled program only where it is proved to be the same.
 
-A function's name proves nothing: it may read a global that has changed. So a function is traced
-again, and identified by the program that results and by every array that it captured.
+The same function can compute something else once a global that it reads has changed. So it is
+traced again, and identified by a hash of the traced program and of every array that it captured.
 """
 
 import hashlib
@@ -26,11 +26,11 @@ _SETTINGS = (
     "default_prng_impl",
     "threefry_partitionable",
 )
-_MOST_OWNERS = 8
+_MOST_OWNERS = 8  # sets of captured arrays that one token keeps alive and checks
 
 
 class Recent:
-    """A mapping that forgets what was used least recently. Threads may share it."""
+    """A least-recently-used (LRU) cache that threads may share."""
 
     def __init__(self, size: int) -> None:
         self._size, self._lock = size, threading.Lock()
@@ -90,13 +90,13 @@ class Traced:
         with running_models():
             self._device = device or default_device() or jax.local_devices()[0]
             sharding = jax.sharding.make_single_device_sharding(self._device)
-            # A new function each time, or JAX would reuse its own trace.
+            # JAX caches traces by function, so wrap it in a new one to force a new trace.
             traced = jax.jit(lambda *a: function(*a), out_shardings=sharding).trace(*args)
             self._lowered = traced.lower()
         self.outputs = self._lowered.out_info
         self._captured = list(_captured(traced.jaxpr))
         self._values = _hash_arrays(self._captured)
-        # The text leaves out arguments that go unused, but a compiled program checks them too.
+        # The printed program omits unused arguments, but the compiled one checks their shapes.
         signature = f"{traced.jaxpr.in_avals}{self._lowered.in_tree}{self._lowered.out_tree}"
         text = self._lowered.as_text() + signature
         provable = self._values is not None and "_callback" not in text
@@ -107,8 +107,8 @@ class Traced:
     def token(self) -> str | None:
         """Give a key under which to keep other programs that are made from the same model.
 
-        A program may share memory with the arrays that it captured, so the key lasts only while
-        every array that was traced under it is unchanged.
+        A compiled program may alias the NumPy arrays that it captured, so the key is replaced
+        once any array that was traced under it has been changed in place.
         """
         if self.digest is None:
             return None
@@ -134,10 +134,10 @@ class Traced:
 
 
 class Compiled:
-    """Like ``jax.jit``, but it trusts no trace that another instance made.
+    """Like ``jax.jit``, but each instance traces its function afresh.
 
-    Instances with the same `key` do share their traces. Give one only if it settles what
-    `function` computes.
+    Instances with the same `key` do share their traces. Equal keys must mean identical
+    computations.
     """
 
     def __init__(self, function: Callable, key: Hashable = None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 import psutil
 from numpyro.primitives import Messenger
 
-from bnn_ppl.runtime.process import MODEL_LOCK
+# NumPyro keeps its effect handlers on one global stack, so only one thread may run a model.
+_MODEL_LOCK = threading.RLock()
 
 
 def _jax_has_started() -> bool:
@@ -18,7 +20,7 @@ def _jax_has_started() -> bool:
     return bool(getattr(bridge, "backends_are_initialized", bool)())
 
 
-# A fork keeps only the calling thread, so JAX with no other thread is JAX that was forked.
+# JAX starts threads and a fork drops them, so a lone thread means a fork before this import.
 _forked = [_jax_has_started() and psutil.Process().num_threads() == 1]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _forked.append(_jax_has_started()))
@@ -57,5 +59,5 @@ def refuse_mask(what: str, value: Any) -> None:
 def running_models() -> Iterator[None]:
     """Enter this around any code that calls a model."""
     refuse_fork()
-    with MODEL_LOCK, _PlainObservations():
+    with _MODEL_LOCK, _PlainObservations():
         yield
