@@ -189,6 +189,46 @@ def test_training_settles_an_ambiguous_new_value():
         apply(fit(one(MARCH.tz_localize("Asia/Tokyo"))), one(MARCH))
 
 
+@pytest.mark.parametrize(
+    ("trained", "text", "value", "stranger"),
+    [
+        (["1,250,000", "90,000"], "250,000", 250_000, "3,5"),
+        (["1.250.000", "90.000"], "250.000", 250_000, "3.5"),
+        (["25/01/2022", "01/12/2022"], "02/09/2022", pd.Timestamp("2022-09-02"), "03/25/2022"),
+        (["01/25/2022", "12/01/2022"], "02/09/2022", pd.Timestamp("2022-02-09"), "25/03/2022"),
+    ],
+)
+def test_one_cell_cannot_change_how_another_is_read(trained, text, value, stranger):
+    encoding = fit(one(trained))
+    assert_array_equal(apply(encoding, one([text])), apply(encoding, one([value])))
+    with pytest.raises(ValueError, match=f"'{stranger}' at row 1 cannot be read"):
+        apply(encoding, one([text, stranger]))
+
+
+def test_new_rows_cannot_settle_what_training_left_open():
+    numbers, dates = fit(one([1, 2000])), fit(one(MARCH))
+    assert_array_equal(apply(numbers, one(["1.234", "2.5"])), apply(numbers, one([1.234, 2.5])))
+    assert_array_equal(apply(numbers, one(["3,5"])), apply(numbers, one([3.5])))
+    for encoding, texts in ((numbers, ["1.234", "3,5"]), (dates, ["02/09/2023", "25/03/2023"])):
+        with pytest.raises(ValueError, match=f"ambiguous: '{texts[0]}' at row 0"):
+            apply(encoding, one(texts))
+
+
+@pytest.mark.parametrize(
+    ("short", "full", "reading"),
+    [
+        (["20:00", "45:30"], ["0:20:00", "50:00:00"], "hours:minutes, and could be minutes:sec"),
+        (["22/03/15", "23/11/30"], ["22/03/2015", "1/1/2030"], "day/month/year, and could be year"),
+    ],
+)
+def test_a_guessed_reading_is_named_once(short, full, reading):
+    with pytest.warns(UserWarning, match=f"'{short[0]}' at row 0 is read as {reading}"):
+        encoding = Encoding.from_json(saved(fit(one(short)).to_json()))
+    assert apply(encoding, one(short)).shape == (2, len(encoding.groups))
+    with pytest.warns(UserWarning, match=reading):
+        apply(fit(one(full)), one(short))
+
+
 @given(
     st.lists(st.integers(-(10**9), 10**9), min_size=2, max_size=30),
     st.sampled_from([",.", ".,", " ,", "'.", "\u202f,"]),
@@ -257,6 +297,34 @@ def test_a_sentinel_does_not_spoil_a_column(sentinels):
 def test_few_values_are_one_input_even_with_a_sentinel():
     inputs = encoded(one([1, 2, 3, 4, 5] * 20 + [9999999]))
     assert inputs.shape[1] == 1 and np.ptp(inputs[:5]) > 2
+
+
+@pytest.mark.parametrize(
+    ("doses", "rows"),
+    [
+        ([0, 1, 2, 5, 10, 250, 500, 1000], 40),
+        ([0, 1, 2, 250, 500, 750, 1000], 40),
+        ([0, 1e-3, 0.01, 0.1, 1, 10, 100], 3),
+        ([0, 1, 2, 3, 4, 5, *range(100, 1001, 100)], 20),
+    ],
+)
+def test_training_values_are_kept_apart(doses, rows):
+    inputs = encoded(one(doses * rows))[: len(doses)]
+    assert np.abs(np.diff(inputs, axis=0)).max(axis=1).min() > 0.15
+
+
+def test_a_linear_model_gets_linear_inputs_and_a_way_round_sentinels():
+    x = np.random.default_rng(0).lognormal(0, 1.5, 400)
+    assert_allclose(apply(fit(one(x), is_linear=True), one(x))[:, 0], (x - x.mean()) / x.std())
+    assert fit(one(x), is_linear=True).feature_names() == ["v"]
+    encoding = fit(one([*x, 9999999, -99999]), is_linear=True)
+    assert encoding.feature_names() == ["v", "v (clipped)"]
+    assert_allclose(np.diff(apply(encoding, one(x))[:, 1]), np.diff(x) / x.std(), atol=1e-9)
+
+
+def test_pooling_is_announced():
+    with pytest.warns(UserWarning, match=r"2 rare categories, such as \['c', 'd'\].*pooled"):
+        assert fit(one(["a", "b"] * 99 + ["c", "d"])).feature_names()[-1] == "v=(other)"
 
 
 def test_the_unknown_is_the_training_mean():
@@ -379,9 +447,10 @@ def test_grids_work_from_the_saved_state():
     encoding = Encoding.from_json(state)
     assert encoding == ENCODING and len(json.dumps(state["columns"][1])) < 2000
     for k, name in enumerate(TABLE.columns[:-1]):
-        values, block = encoding.grid(k, 12)
-        rows = TABLE[: len(values)].assign(**{name: values})
-        changed = encoding.with_column(encoding.batch(TABLE[: len(values)], True), k, block)
+        values, block, _ = encoding.grid(k, 800 if name == "seen" else 12)
+        table = mixed(len(values))
+        rows = table.assign(**{name: values})
+        changed = encoding.with_column(encoding.batch(table, True), k, block)
         assert_allclose(apply(encoding, rows), changed.x, atol=1e-9)
     with pytest.raises(ValueError, match="'constant' has no effect"):
         encoding.grid(9, 12)

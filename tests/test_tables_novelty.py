@@ -60,6 +60,14 @@ def test_unusual_rows_stand_out(score, change):
     assert np.mean(score(NEW.assign(**change)) > np.quantile(score(NEW), 0.95)) > 0.98
 
 
+def test_a_change_in_a_constant_or_empty_column_stands_out():
+    usual = {"country": "US", "rate": 0.1, "day": pd.Timestamp("2024-01-01"), "note": None}
+    score, rows = scorer(people(300, 0).assign(**usual)), NEW[:20].assign(**usual)
+    np.testing.assert_array_equal(score(rows.astype({"rate": "float32"})), score(NEW[:20]))
+    for change in ({"country": "FR"}, {"rate": 0.11}, {"day": "2024-01-02"}, {"note": "late"}):
+        assert score(rows.assign(**change)).min() >= 3 > np.median(score(rows))
+
+
 def test_the_hole_in_a_ring_stands_out():
     rng = np.random.default_rng(0)
     points = np.exp(2j * np.pi * rng.random(1000)) * rng.normal(1, 0.05, 1000)

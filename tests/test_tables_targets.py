@@ -118,6 +118,23 @@ def test_unknown_labels_match_nothing():
     assert codes.tolist() == [1, -1, -1, 0]
 
 
+@pytest.mark.parametrize(
+    ("y", "classes"), [(["0", "1"], [0, 1]), ([0, 1], ["0", "1"]), (DAYS.astype(str), DAYS)]
+)
+def test_labels_of_another_type_are_refused(y, classes):
+    with pytest.raises(ValueError, match=r"at row 0, but the labels in training were.*Convert y"):
+        tables.match_labels(y, np.asarray(classes))
+
+
+def test_numbers_of_any_type_are_the_same_labels():
+    assert tables.match_labels([1.0, 7, False], np.array([0, 1])).tolist() == [1, -1, 0]
+
+
+def test_target_columns_are_matched_by_name():
+    y = pd.DataFrame({"B ": ["3", "4"], "a": [1, 2]})
+    assert tables.read_targets(y, 2, ["a", "b"]).tolist() == [[1, 3], [2, 4]]
+
+
 def test_regression_targets():
     assert tables.read_targets(["3,5", "1 234", 2], 3).tolist() == [3.5, 1234, 2]
     assert tables.read_targets(pd.DataFrame({"a": [1, 2], "b": ["3", "4"]}), 2).shape == (2, 2)
@@ -126,7 +143,9 @@ def test_regression_targets():
         ([1, np.inf], "infinite at row 1. Drop"),
         ([[1, 2], [3, None]], "y column 1 has a missing"),
         (["1", "wet"], "'wet' at row 1.*BNNClassifier"),
-        (DAYS, "should hold numbers"),
+        (DAYS, "should hold numbers, but holds dates"),
+        (DAYS - DAYS[0], r"holds durations.*pd.Timedelta\(days=1\)"),
+        (["1:20:00", "2 days"], "holds durations"),
     ):
         with pytest.raises(ValueError, match=message):
             tables.read_targets(y, 2)

@@ -1,7 +1,8 @@
 """Data frames of any library: their column names, their index, and picking their rows."""
 
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -20,16 +21,35 @@ def row_index(table: Any) -> np.ndarray | None:
     return table.index.to_flat_index().to_numpy() if hasattr(table, "iloc") else None
 
 
-def match_columns(table: Any, fitted: Sequence[str] | None, name: str = "x") -> Any:
+def find_columns(
+    given: list[str], fitted: Sequence[str], fold: Callable[[str], str] = str
+) -> dict[int, int]:
+    """Map the positions of fitted names to those of given ones, leaving out any in doubt.
+
+    A name with no exact match may stand for the one other name that `fold` makes equal to it.
+    """
+    found: dict[int, int] = {}
+    for spell in (str, fold):
+        wanted, taken = [spell(name) for name in fitted], set(found.values())
+        offered = {k: spell(name) for k, name in enumerate(given) if k not in taken}
+        counts, places = Counter([*wanted, *offered.values()]), {v: k for k, v in offered.items()}
+        pairs = {k: places[n] for k, n in enumerate(wanted) if n in places and counts[n] == 2}
+        if len(found := pairs | found) == len(fitted):
+            break
+    return found
+
+
+def match_columns(
+    table: Any, fitted: Sequence[str] | None, name: str = "x", fold: Callable[[str], str] = str
+) -> Any:
     """Put a table's columns in the order that they had in the fit."""
     given = column_names(table)
     if given is None or fitted is None or given == list(fitted):
         return table
-    if all(given.count(column) == 1 for column in fitted) and len(set(fitted)) == len(fitted):
-        order = [given.index(column) for column in fitted]
-        if hasattr(table, "iloc"):
-            return table.iloc[:, order]
-        return table.select(list(fitted))
+    if len(places := find_columns(given, fitted, fold)) == len(fitted):
+        order = [places[k] for k in range(len(fitted))]
+        is_pandas = hasattr(table, "iloc")
+        return table.iloc[:, order] if is_pandas else table.select([given[k] for k in order])
     difference = f"{name} has the columns {given}, and the fit had {list(fitted)}."
     if any(a != b and a in fitted for a, b in zip(given, fitted, strict=False)):
         raise ValueError(f"{difference} Pass those, or an array in that order.")

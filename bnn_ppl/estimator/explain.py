@@ -8,35 +8,60 @@ import pandas as pd
 
 from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.spacing import evenly_spaced
+from bnn_ppl.estimator.subsample import REPLICATES, systematic, with_error
 from bnn_ppl.models.generic.predictor import Draws
 from bnn_ppl.tables import Encoding
 
-_MOST_DRAWS = 256
-_RELEVANCE_ROWS, _EFFECT_ROWS = 512, 256
+MOST_DRAWS = 256
+_EFFECT_ROWS = 2048
+# The pairs of rows behind one column's relevance. A table of over _WIDE columns gets half of them.
+_PAIRS, _WIDE = 1024, 32
+_LATTICE = 215  # the points (k, 215 k) modulo the number of pairs cover a square evenly
 
-# From encoded rows to predictions shaped (draws, rows, ...).
-Predict = Callable[[Batch], np.ndarray]
+# From encoded rows and a number of draws to predictions shaped (draws, rows, ...).
+Predict = Callable[[Batch, int], np.ndarray]
 
 
-def thinned(draws: Draws) -> Draws:
-    """Keep evenly spaced draws: enough for an interval, and few enough to be quick."""
-    kept = evenly_spaced(len(next(iter(draws.values()))), _MOST_DRAWS)
+def thinned(draws: Draws, count: int) -> Draws:
+    """Keep up to `count` evenly spaced draws."""
+    kept = evenly_spaced(len(next(iter(draws.values()))), count)
     return {name: values[kept] for name, values in draws.items()}
 
 
-def column_effects(predict: Predict, data: Batch, encoding: Encoding) -> Any:
-    """Give each column's total effect (Jansen 1999) under each draw, shaped (column, draw)."""
-    rng = np.random.default_rng(0)
-    chances = None if data.weight is None else data.weight / data.weight.sum(dtype=float)
-    picks = rng.choice(data.num_rows, (2, _RELEVANCE_ROWS), p=chances)
-    rows, others = data.take(picks[0]), data.take(picks[1])
-    before = predict(rows)
-    effects = np.zeros((encoding.num_columns, len(before)))
+def column_effects(predict: Predict, data: Batch, encoding: Encoding, units: Any) -> np.ndarray:
+    """Give each column's total effect (Jansen 1999) under each draw, shaped (column, draw).
+
+    `data` is from `distinct_rows`. Each output's change is divided by its entry in `units`.
+    """
+    count = _PAIRS // (1 + (len(encoding.coders) > _WIDE))
+    partners = np.arange(count) * _LATTICE % count
+    effects = np.zeros((encoding.num_columns, len(predict(data.take(slice(16)), MOST_DRAWS))))
     for column in encoding.coders:
-        change = np.abs(predict(encoding.with_column(rows, column, others)) - before)
-        change = change.reshape(*change.shape[:2], -1).sum(axis=-1)
-        effects[column] = np.sqrt(np.mean(change**2, axis=1) / 2)
+        picks, weights = _spanning_rows(encoding.column_rows(data, column), data.weight, count)
+        rows = data.take(picks)
+        changed = encoding.with_column(rows, column, rows.take(partners))
+        change = np.abs(predict(changed, MOST_DRAWS) - predict(rows, MOST_DRAWS))
+        change = (change.reshape(*change.shape[:2], -1) / units).sum(axis=-1)
+        squares = change**2 / 2 * weights * weights[partners]
+        effects[column] = np.sqrt(np.maximum(with_error(_replicates(squares)), 0))
     return effects.round(7 - int(np.log10(effects.max() + 1e-300)))
+
+
+def _spanning_rows(values: np.ndarray, shares: np.ndarray, count: int) -> tuple[Any, Any]:
+    """Pick rows across one column's values by importance sampling; also give their weights."""
+    centred = values - (values @ shares)[:, None]
+    scaled = centred / np.sqrt(centred**2 @ shares + 1e-300)[:, None]
+    # Half of the picks go to rare and extreme values, which a plain sample would miss.
+    extremity = np.square(scaled).sum(axis=0) + 1e-9
+    boost = (1 + extremity / (extremity @ shares)) / 2
+    order = np.argsort(0.6 ** np.arange(len(values)) @ scaled, kind="stable")
+    picks = systematic(order, shares * boost, count)
+    return picks, 1 / boost[picks]
+
+
+def _replicates(values: np.ndarray) -> np.ndarray:
+    """Average (draws, picks, ...) over interleaved sets of picks, which make a first axis."""
+    return np.stack([values[:, k::REPLICATES].mean(1, dtype=float) for k in range(REPLICATES)])
 
 
 def relevance_table(effects: np.ndarray, encoding: Encoding, tail: float) -> pd.DataFrame:
@@ -48,16 +73,20 @@ def relevance_table(effects: np.ndarray, encoding: Encoding, tail: float) -> pd.
 
 
 def dependence(
-    predict: Predict, data: Batch, encoding: Encoding, column: int, num_points: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give a column's values, and the mean prediction at each, shaped (draws, values, ...)."""
-    values, inputs = encoding.grid(column, num_points)
-    rows = data.take(np.random.default_rng(0).permutation(data.num_rows)[:_EFFECT_ROWS])
-    curves = []
-    for k in range(len(values)):
-        changed = encoding.with_column(rows, column, inputs.take(slice(k, k + 1)))
-        curves.append(predict(changed).mean(axis=1, dtype=float))
-    return values, np.stack(curves, axis=1)
+    predict: Predict, data: Batch, encoding: Encoding, column: int, grid: Batch
+) -> np.ndarray:
+    """Give the mean prediction at each row of `grid`, shaped (draws, values, ...)."""
+
+    def at(rows: Batch, k: int, num_draws: int = MOST_DRAWS) -> np.ndarray:
+        return predict(encoding.with_column(rows, column, grid.take(slice(k, k + 1))), num_draws)
+
+    points = range(grid.num_rows)
+    if data.num_rows <= _EFFECT_ROWS:
+        return np.stack([np.average(at(data, k), 1, data.weight) for k in points], axis=1)
+    # Stratifying the rows by their prediction leaves far less error than a plain sample would.
+    rough = at(data, grid.num_rows * 2 // 3, 1)[0].reshape(data.num_rows, -1)[:, -1]
+    rows = data.take(systematic(np.argsort(rough, kind="stable"), data.weight, _EFFECT_ROWS))
+    return with_error(np.stack([_replicates(at(rows, k)) for k in points], axis=2))
 
 
 def effect_table(

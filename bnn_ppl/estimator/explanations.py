@@ -9,7 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from bnn_ppl import tables
 from bnn_ppl.data.batch import Batch
+from bnn_ppl.data.checks import check_sample_weight
 from bnn_ppl.estimator import explain
+from bnn_ppl.estimator.subsample import are_same_rows, distinct_rows
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.runtime.checks import number_between
 
@@ -21,19 +23,24 @@ class Explanations(ABC):
     _novelty: tables.Novelty | None
     _effects: np.ndarray | None  # kept by a compact copy, which has no rows to compute them from
 
-    def feature_relevance(self, X: Any = None, *, prob: float = 0.9) -> pd.DataFrame:
+    def feature_relevance(
+        self, X: Any = None, *, prob: float = 0.9, sample_weight: Any = None
+    ) -> pd.DataFrame:
         """Rank the original columns by their effect on predictions.
 
         A column's effect is the root mean square change of a draw's prediction when that column
         takes another row's value, over the square root of 2. For one linear term, that is its
-        standard deviation. For classes the change is in probability (total variation).
+        standard deviation. For classes the change is in probability (total variation). Several
+        targets add their changes, each over that target's spread.
 
         Parameters
         ----------
         X : data frame or array, optional
             The rows to use. The default is the training rows.
         prob : float
-            The mass of the credible intervals.
+            The mass of the credible intervals, which include the error of sampling pairs of rows.
+        sample_weight : array, optional
+            One a row. The default for the training rows is their weights in `fit`.
 
         Returns
         -------
@@ -42,13 +49,19 @@ class Explanations(ABC):
         """
         check_is_fitted(self)
         tail = (1 - number_between("prob", prob, 0, 1)) / 2
-        effects = self._effects if X is None else self._column_effects(self._encode(X))
-        if effects is None:
-            effects = self._column_effects(self._training_rows())
+        effects = self._effects
+        if effects is None or X is not None or sample_weight is not None:
+            effects = self._column_effects(self._weighted_rows(X, sample_weight))
         return explain.relevance_table(effects, self._encoding, tail)
 
     def effect(
-        self, X: Any, column: Any, *, prob: float = 0.9, num_points: int = 25
+        self,
+        X: Any,
+        column: Any,
+        *,
+        prob: float = 0.9,
+        num_points: int = 25,
+        sample_weight: Any = None,
     ) -> pd.DataFrame:
         """Give the partial dependence of the prediction on one column, with credible bands.
 
@@ -57,28 +70,35 @@ class Explanations(ABC):
 
         Parameters
         ----------
-        X : data frame or array
-            The rows to average over, such as the training rows. At most 256 are used.
+        X : data frame, array or None
+            The rows to average over; None for the training rows. Of over 2,048 distinct rows a
+            stratified sample is used, and the bands include its error.
         column : str or int
             The column's name or position.
         prob : float
             The mass of the bands.
         num_points : int
-            Points along a column of numbers or dates.
+            Points along a column of numbers or dates. A date's cycle that gets fewer than four
+            points a turn is averaged over. Of many levels, this many are shown, and at least 30.
+        sample_weight : array, optional
+            As for `feature_relevance`.
 
         Returns
         -------
         pandas.DataFrame
             By the column's value, in its own units: ``mean``, ``lower`` and ``upper``. A
             classifier adds ``class`` (of two, only the second), and several targets ``target``.
+            ``attrs["note"]`` names any cycles or levels that are left out.
         """
-        features, tail = self._encode(X), (1 - number_between("prob", prob, 0, 1)) / 2
+        rows = distinct_rows(self._weighted_rows(X, sample_weight))
+        tail = (1 - number_between("prob", prob, 0, 1)) / 2
         position = self._encoding.column_index(column)
-        values, curves = explain.dependence(
-            self._few_draws, features, self._encoding, position, num_points
-        )
-        name = self._encoding.column_labels()[position]
-        return explain.effect_table(pd.Index(values, name=name), *self._curves(curves), tail)
+        values, grid, note = self._encoding.grid(position, num_points)
+        curves = explain.dependence(self._few_draws, rows, self._encoding, position, grid)
+        index = pd.Index(values, name=self._encoding.column_labels()[position])
+        table = explain.effect_table(index, *self._curves(curves), tail)
+        table.attrs["note"] = note
+        return table
 
     def novelty(self, X: Any) -> np.ndarray:
         """Score how unlike the training rows each row is.
@@ -102,13 +122,37 @@ class Explanations(ABC):
         check_is_fitted(self)
         return self._encoding.batch(tables.as_table(X), tables.has_names(X))
 
-    def _few_draws(self, rows: Batch) -> np.ndarray:
-        predictor, draws = self._bind_rows(Batch(rows.numbers, extras=rows.extras))
-        return self._by_draw(predictor, explain.thinned(draws))
+    def _weighted_rows(self, X: Any, sample_weight: Any) -> Batch:
+        """Encode the rows to explain. The training rows, in any order, keep their weights."""
+        check_is_fitted(self)
+        training = self._training_rows()
+        if (rows := training if X is None else self._encode(X)) is None:
+            raise ValueError("X is None, but a compact copy has no training rows. Pass the rows.")
+        if sample_weight is not None:
+            tables.warn_if_misaligned(X, sample_weight)
+            return rows.with_target(None, check_sample_weight(sample_weight, rows.num_rows))
+        if training is not None and training.weight is not None and are_same_rows(rows, training):
+            return training
+        return rows
 
-    def _column_effects(self, rows: Any) -> np.ndarray:
-        share = 0.5 if hasattr(self, "classes_") else 1.0  # total variation counts each move once
-        return share * explain.column_effects(self._few_draws, rows, self._encoding)
+    def _few_draws(self, rows: Batch, num_draws: int) -> np.ndarray:
+        predictor, draws = self._bind_rows(Batch(rows.numbers, extras=rows.extras))
+        return self._by_draw(predictor, explain.thinned(draws, num_draws))
+
+    def _column_effects(self, rows: Batch) -> np.ndarray:
+        rows = distinct_rows(rows)
+        return explain.column_effects(self._few_draws, rows, self._encoding, self._spreads(rows))
+
+    def _spreads(self, rows: Batch) -> Any:
+        """Give what each output's change is divided by."""
+        if hasattr(self, "classes_"):
+            return 2.0  # total variation: what one class gains, another loses
+        means = self._few_draws(rows.take(slice(2048)), 32).mean(axis=0)
+        if means.ndim == 1:
+            return 1.0  # one target keeps its own units
+        if scales := getattr(self, "_scales", None):
+            return np.array([np.ptp(scale.decode([-1, 1])) / 2 for scale in scales])
+        return np.sqrt(means.var(axis=0) + means.mean(axis=0))  # counts, with Poisson noise
 
     @abstractmethod
     def _training_rows(self) -> Batch | None:

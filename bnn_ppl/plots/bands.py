@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bnn_ppl.data.frames import column_names
+from bnn_ppl.data.frames import column_names, match_columns
 from bnn_ppl.plots.style import colour, literal, new_axes
 from bnn_ppl.prediction.binding import bind
 from bnn_ppl.prediction.mixtures import quantiles
 from bnn_ppl.prediction.predict import predictive_uncertainty
+from bnn_ppl.results.metadata import read_metadata
 
 _MASSES = np.array([0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95])
 
@@ -36,7 +37,7 @@ def intervals(
     x : array or data frame
         The rows to predict.
     y : array, optional
-        Their observed values.
+        Their observed values. A data frame's columns are matched by name.
     feature : int or str, optional
         The numeric column to plot against. The default is the only one, or else `y`.
     prob : float
@@ -60,6 +61,7 @@ def intervals(
         _one_target(result[name].values, target)
         for name in ("mean", "lower", "upper", "mean_lower", "mean_upper")
     )
+    y = _in_fitted_order(y, model, posterior)
     observed = None if y is None else _observed(y, len(mean), target)
     is_curve = not isinstance(x, dict) and np.shape(x)[1:] in ((), (1,))
     places, name = _horizontal(x, 0 if feature is None and is_curve else feature, observed)
@@ -103,7 +105,7 @@ def coverage(model: Any, posterior: Any, x: Any, y: Any, ax: Axes | None) -> Axe
             raise ValueError("model predicts classes. Pass reliability what predict_proba returns.")
         ends = quantiles(predictor, draws, levels.tolist())
     lower, upper = np.split(ends.reshape(-1, len(levels)), 2, axis=1)
-    observed = _observed(np.ravel(y), len(lower), 0)[:, None]
+    observed = _observed(np.ravel(_in_fitted_order(y, model, posterior)), len(lower), 0)[:, None]
     share = ((lower <= observed) & (observed <= upper)).mean(axis=0)
     error = np.sqrt(_MASSES * (1 - _MASSES) / len(observed))
     ax = new_axes(ax)
@@ -113,6 +115,12 @@ def coverage(model: Any, posterior: Any, x: Any, y: Any, ax: Axes | None) -> Axe
     ax.set(xlabel="mass of the interval", ylabel="share of rows inside")
     ax.legend(loc="upper left", fontsize="small")
     return ax
+
+
+def _in_fitted_order(y: Any, model: Any, posterior: Any) -> Any:
+    if hasattr(model, "predict_quantiles"):
+        return match_columns(y, model._target_names, "y")
+    return match_columns(y, read_metadata(posterior).get("columns", {}).get("y"), "y")
 
 
 def _one_target(values: np.ndarray, target: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 
 from bnn_ppl.plots.style import colour, legend, literal, new_axes
 from bnn_ppl.runtime.checks import whole_number
@@ -52,8 +53,8 @@ def effect(estimator: Any, X: Any = None, column: Any = None, *, ax: Axes | None
     -------
     Axes
     """
-    if not hasattr(estimator, "iloc") and (X is None or column is None):
-        raise TypeError("X and column are missing. Call plots.effect(estimator, X, column).")
+    if not hasattr(estimator, "iloc") and column is None:
+        raise TypeError("column is missing. Call plots.effect(estimator, X, column).")
     table = estimator if hasattr(estimator, "iloc") else estimator.effect(X, column)
     kind = next((name for name in ("class", "target") if name in table), None)
     curves = list(table.groupby(kind, sort=False)) if kind else [(None, table)]
@@ -70,6 +71,7 @@ def effect(estimator: Any, X: Any = None, column: Any = None, *, ax: Axes | None
             ax.vlines(places, lower, upper, color=colour(k), lw=2)
             lines += ax.plot(places, mean, "o", **style)
             slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if len(values) > 5 else {}
+            slant |= {"rotation": 90, "ha": "center", "size": "small"} if len(values) > 15 else {}
             ax.set_xticks(range(len(values)), [literal(value) for value in values], **slant)
             ax.set_xlim(-0.5, len(values) - 0.5)
     shown = "mean prediction" if kind != "class" else "mean probability"
@@ -78,5 +80,8 @@ def effect(estimator: Any, X: Any = None, column: Any = None, *, ax: Axes | None
     elif kind == "class":
         shown += f" of {literal(curves[0][0])}"
     unit = " (seconds)" if table.index.dtype.kind == "m" else ""
-    ax.set(xlabel=literal(table.index.name) + unit, ylabel=shown)
+    note = f" ({table.attrs['note']})" if table.attrs.get("note") else ""
+    if table.index.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.set(xlabel=literal(table.index.name) + unit + note, ylabel=shown)
     return ax

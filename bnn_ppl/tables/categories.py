@@ -29,7 +29,7 @@ class Categories:
     levels: list[str]
     shares: list[float]  # of each level and then the pool, among the rows that have a value
     missing: float = 0.0  # the share of training rows
-    # Checksums of the pooled levels. They tell rare from unseen, and rare texts stay unsaved.
+    # Checksums of the pooled levels, which tell a rare level from an unseen one without its text.
     pooled: str = ""
 
     @classmethod
@@ -70,8 +70,8 @@ class Categories:
         return list(self._encoded[slots].T)
 
     def grid(self, num_points: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give the commonest levels in natural order, by name and as `read` would give them."""
-        slots = self._commonest(max(num_points, MAX_LEVELS + 1))
+        """Give the levels in natural order, by name and as `read` would give them."""
+        slots = self._plotted(num_points)
         if self.levels == sorted(self.levels):  # otherwise the column had an order of its own
             slots.sort(key=lambda k: _natural_key(self.levels[k]))
         return np.array(self.levels, dtype=object)[slots], np.array(slots, int)
@@ -80,9 +80,8 @@ class Categories:
         """Mark the rows that have no value."""
         return slots == ABSENT
 
-    def _commonest(self, count: int) -> list[int]:
-        by_share = np.argsort(np.negative(self.shares[: len(self.levels)]), kind="stable")
-        return sorted(by_share[:count].tolist())
+    def _plotted(self, num_points: int) -> list[int]:
+        return list(range(len(self.levels)))
 
     def _slot(self, cell: Any) -> int:
         if cell is None:

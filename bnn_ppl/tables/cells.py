@@ -14,6 +14,7 @@ from pandas.api.types import infer_dtype
 from bnn_ppl.tables import parsing
 from bnn_ppl.tables.parsing import ZONE, Parsed
 from bnn_ppl.tables.spelling import BLANKS, clean
+from bnn_ppl.tables.warn import warn
 
 # Each kind's parser, and the styles in which people write it.
 _KINDS = {
@@ -26,10 +27,15 @@ _TRUTH = {"false": 0.0, "true": 1.0}
 _EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?")
 _CODE = re.compile(r"\d\d?-\d\d?-\d\d")
+_SHORT = {
+    "date": re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d(?!\d).*"),
+    "duration": re.compile(r"\d+:\d\d"),
+}
+_FORMS = {"day": "day/month/year", "month": "month/day/year", "": "hours:minutes"}
 _CONVERT = {
     "number": "pd.to_numeric (read_csv takes decimal=, thousands= and na_values=)",
     "date": "pd.to_datetime(column, format=...)",
-    "duration": "pd.to_timedelta",
+    "duration": "pd.to_timedelta, from text such as '0:20:00'",
 }
 
 
@@ -43,6 +49,7 @@ class Reading(NamedTuple):
     values: np.ndarray
     styles: Sequence[str] = ()  # those that fit its text, if it has any
     mark: str = ""  # such as "%"
+    form: str = ""  # how short text such as 20:00 was read, if it has any
 
 
 def distinct_cells(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
@@ -93,11 +100,15 @@ def likely_kind(column: pd.Series, name: str) -> str | None:
     return None
 
 
-def read(column: pd.Series, name: str, kind: str, styles: Sequence[str] = ()) -> Reading:
-    """Read a column of a known kind. Text is tried in `styles` first."""
+def read(column: pd.Series, name: str, kind: str, trained: Any = None) -> Reading:
+    """Read a column of a known kind.
+
+    At prediction, `trained` has the `styles` and the `form` of the training column. A cell's value
+    then never depends on the other cells.
+    """
     dtype = column.dtype
     if _DTYPES.get(dtype.kind) != kind or (kind != "number" and isinstance(dtype, pd.ArrowDtype)):
-        reading = _read_cells(column, name, kind, styles)
+        reading = _read_cells(column, name, kind, trained)
     elif kind != "number":
         times = column.to_numpy(dtype.base)  # in UTC, if they have a zone
         elapsed = times - _EPOCH if kind == "date" else times
@@ -113,8 +124,9 @@ def read(column: pd.Series, name: str, kind: str, styles: Sequence[str] = ()) ->
     return reading
 
 
-def _read_cells(column: pd.Series, name: str, kind: str, styles: Sequence[str]) -> Reading:
+def _read_cells(column: pd.Series, name: str, kind: str, trained: Any) -> Reading:
     codes, cells = distinct_cells(column)
+    styles = trained.styles if trained else ()
     if (plain := _read_plain(cells, kind, styles)) is not None:
         return Reading(plain[codes], styles)
     parse, every_style = _KINDS[kind]
@@ -127,30 +139,30 @@ def _read_cells(column: pd.Series, name: str, kind: str, styles: Sequence[str]) 
     def quote(k: int) -> str:
         return f"{cells[k]!r} at row {np.argmax(codes == k)}"
 
-    tried: dict[str, list[Any]] = {}
-    for candidates in (styles, every_style):
-        for style in candidates:
-            tried[style] = [
-                parse(texts[k], style) if k in texts else p for k, p in enumerate(fixed)
-            ]
-        if fitting := [style for style in tried if None not in tried[style]]:
-            break
-    else:
+    tried = {
+        style: [parse(texts[k], style) if k in texts else p for k, p in enumerate(fixed)]
+        for style in styles or every_style
+    }
+    if not (fitting := [style for style in tried if None not in tried[style]]):
         closest = min(tried.values(), key=lambda parsed: parsed.count(None))
         raise UnreadableError(
             f"{name} should hold {kind}s, but {quote(closest.index(None))} cannot be read as one "
-            f"like the rest. Correct or empty that cell, or convert with {_CONVERT[kind]}."
+            f"like {'those in training' if trained else 'the rest'}. Correct or empty that cell, "
+            f"or convert with {_CONVERT[kind]}."
         )
-    parsed, other = tried[fitting[0]], tried[fitting[-1]]
-    for k in texts:
-        if parsed[k] != other[k]:
+    # New rows cannot settle a style for each other, except the decimal point, which is the default.
+    rivals = list(tried) if trained and fitting != ["."] else fitting
+    parsed: list[Any] = tried[fitting[0]]
+    for k in texts if len(rivals) > 1 else ():
+        if any(tried[style][k] not in (None, parsed[k]) for style in rivals):
             choice = "the day or the month" if kind == "date" else "thousands or decimals"
             # 01-02-03 may well be a code, which leaves reading it as a category open.
             error = UnreadableError if _CODE.fullmatch(texts[k]) else ValueError
             raise error(
                 f"{name} is ambiguous: {quote(k)} could "
-                f"{'start with' if kind == 'date' else 'mark'} {choice}, and no other value "
-                f"settles it. Convert the column with {_CONVERT[kind]}."
+                f"{'start with' if kind == 'date' else 'mark'} {choice}, and no "
+                f"{'training' if trained else 'other'} value settles it. Convert the column with "
+                f"{_CONVERT[kind]}."
             )
     # Zero and missing are the same in any unit, and a bare number can stand beside money.
     marks = {mark: k for k, (value, mark) in enumerate(parsed) if abs(value) > 0 or mark}
@@ -162,8 +174,23 @@ def _read_cells(column: pd.Series, name: str, kind: str, styles: Sequence[str]) 
             f"{name} mixes units or time zones: {quote(one)} and {quote(two)}. Write all values "
             f"one way, or convert with {_CONVERT[kind]}."
         )
+    short = [k for k in texts if _SHORT[kind].fullmatch(texts[k])] if kind in _SHORT else []
+    form = _FORMS[fitting[0]] if short else ""
+    if short and not (trained and trained.form) and (other := _other_form(texts, short, kind)):
+        warn(
+            f"{name}: {quote(short[0])} is read as {form}, and could be {other}. To read it "
+            f"otherwise, or without this warning, convert with {_CONVERT[kind]}."
+        )
     values = np.array([value for value, _ in parsed])[codes]
-    return Reading(values, fitting if texts else (), next(iter(marks), ""))
+    return Reading(values, fitting if texts else (), next(iter(marks), ""), form)
+
+
+def _other_form(texts: dict[int, str], short: list[int], kind: str) -> str | None:
+    """Name another reading that fits all of a column's short texts, if one does."""
+    if kind == "duration":
+        return None if any(text.endswith("m") for text in texts.values()) else "minutes:seconds"
+    fits = all(parsing.parse_date("20" + texts[k], "day") for k in short)
+    return "year/month/day" if fits else None
 
 
 def _read_plain(cells: list[Any], kind: str, styles: Sequence[str]) -> np.ndarray | None:

@@ -83,7 +83,7 @@ def _is_saved_index(table: pd.DataFrame, column: pd.Series, values: np.ndarray, 
     saved = _SAVED_INDEX.fullmatch(label)
     if not (saved or _ID.search(label)) or (values % 1 > 0).any():
         return False
-    # Counting distinct rows makes a repeated row and a weighted one agree.
+    # Exact copies of a row count once, so that repeating a row equals weighting it.
     distinct = column.nunique()
     repeats = table[column.notna() & column.duplicated(keep=False)]
     copies = len(repeats.astype(str).drop_duplicates()) == repeats[column.name].nunique()

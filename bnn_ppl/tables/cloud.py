@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 
 # These bound the saved size: the inputs used, and the numbers in the axes and in the centres.
 _MAX_INPUTS, _AXES_SIZE, _CENTRES_SIZE = 200, 5000, 2500
-_MIN_CLUSTER = 5  # rows, so that no centre gives a row away
+_MIN_CLUSTER = 5  # rows, so that no saved centre reveals a training row
 
 
 @dataclass

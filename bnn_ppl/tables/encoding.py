@@ -17,7 +17,7 @@ from bnn_ppl.tables.choosing import Coder, Rules, choose_coder
 from bnn_ppl.tables.exposure import Exposure
 from bnn_ppl.tables.frames import row_counts
 from bnn_ppl.tables.levels import ManyLevels
-from bnn_ppl.tables.matching import match_columns
+from bnn_ppl.tables.matching import locate_columns
 from bnn_ppl.tables.quantities import Quantity
 from bnn_ppl.tables.released import released_coders
 from bnn_ppl.tables.scaling import Scaling
@@ -155,7 +155,7 @@ class Encoding:
         """Give each retained column's values. Columns are matched by name if both have one."""
         items = list(table.items())
         given = [str(name) for name, _ in items] if named else None
-        places = match_columns(self.names, given, self.num_columns, len(items), self.coders)
+        places = locate_columns(self.names, given, self.num_columns, len(items), self.coders)
         coders = self.coders | (self.constants or {}) if with_constants else self.coders
         values = {}
         for k, coder in coders.items():
@@ -179,14 +179,25 @@ class Encoding:
             extras["codes"] = np.column_stack(codes)
         return Batch(matrix, extras=extras)
 
+    def column_rows(self, rows: Batch, column: int) -> np.ndarray:
+        """Give all that `rows` hold of one column, shaped (its inputs and code, rows)."""
+        if isinstance(self.coders[column], Exposure):
+            return np.asarray(rows.extras["exposure"])[None]
+        codes = [rows.extras["codes"][:, j] for j, k in enumerate(self._coded) if k == column]
+        return np.vstack([*codes, rows.numbers[np.equal(self.groups, column)]])
+
     def with_column(self, rows: Batch, column: int, donors: Batch) -> Batch:
-        """Give `rows` with one column's inputs, code or exposure taken from as many `donors`."""
+        """Give `rows` with one column's inputs, code or exposure taken from `donors`.
+
+        There is one donor for each row, or one for all. An input that is NaN there is not taken.
+        """
         masks = {
             "codes": np.equal(list(self._coded), column),
             "exposure": isinstance(self.coders.get(column), Exposure),
         }
         extras = {k: np.where(masks[k], donors.extras[k], rows.extras[k]) for k in donors.extras}
-        inputs = np.where(np.equal(self.groups, column)[:, None], donors.numbers, rows.numbers)
+        is_taken = np.equal(self.groups, column)[:, None] & ~np.isnan(donors.numbers)
+        inputs = np.where(is_taken, donors.numbers, rows.numbers)
         return replace(rows, numbers=inputs, extras=rows.extras | extras)
 
     def column_index(self, name_or_position: Any, argument: str = "column") -> int:
@@ -204,7 +215,7 @@ class Encoding:
             f"{labels}, or a position from 0 to {self.num_columns - 1}."
         )
 
-    def grid(self, column_index: int, num_points: int) -> tuple[np.ndarray, Batch]:
+    def grid(self, column_index: int, num_points: int) -> tuple[np.ndarray, Batch, str]:
         """Give values of one column for a partial dependence curve.
 
         Returns
@@ -214,15 +225,29 @@ class Encoding:
             with few distinct values, those values.
         encoded : Batch
             One row for each value, as donors for `with_column`. Its other columns mean nothing.
+        note : str
+            What the curve leaves out, if anything.
         """
         if column_index not in self.coders:
             raise ValueError(
                 f"column {self.column_labels()[column_index]!r} has no effect: it was dropped in "
                 "training as constant, empty or an identifier. Choose another column."
             )
-        shown, values = self.coders[column_index].grid(whole_number("num_points", num_points))
+        coder, note = self.coders[column_index], ""
+        shown, values = coder.grid(whole_number("num_points", num_points))
         filler = dict.fromkeys(self.coders, np.zeros(len(values), int))
-        return shown, self.encode(filler | {column_index: values}, len(values))
+        encoded = self.encode(filler | {column_index: values}, len(values))
+        if isinstance(coder, Quantity) and (cycles := coder.aliased_cycles(values)):
+            # A coarse grid would turn these cycles into false slow ones, so rows keep their own.
+            ends = enumerate(coder.suffixes(), self.groups.index(column_index))
+            waves = [k for k, end in ends if end[2:].split(" ")[0] in cycles]
+            np.asarray(encoded.numbers)[waves] = np.nan
+            note = f"averaged over the {' and the '.join(cycles)}"
+        elif isinstance(coder, ManyLevels) and len(values) < len(coder.levels):
+            note = f"the {len(values)} commonest of {len(coder.levels):,} levels"
+            label = self.column_labels()[column_index]
+            warn(f"The effect of {label!r} shows {note}. Raise num_points to see more.")
+        return shown, encoded, note
 
     def to_json(self) -> dict[str, Any]:
         """Give the state as plain values that JSON can hold."""

@@ -39,6 +39,12 @@ class ManyLevels(Categories):
         """Give each row's code, from what `read` gave."""
         return self._codes[slots]
 
+    def _commonest(self, count: int) -> list[int]:
+        return sorted(np.argsort(np.negative(self.shares), kind="stable")[:count].tolist())
+
+    def _plotted(self, num_points: int) -> list[int]:
+        return self._commonest(max(num_points, MAX_LEVELS))
+
     @cached_property
     def _codes(self) -> np.ndarray:
         size = len(self.levels)

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from bnn_ppl.tables.spelling import only_match, spellings
+from bnn_ppl.data.frames import find_columns
+from bnn_ppl.tables.spelling import fold
 from bnn_ppl.tables.warn import warn
 
 
-def match_columns(
+def locate_columns(
     names: list[str] | None,
     given: list[str] | None,
     count: int,
@@ -22,7 +23,7 @@ def match_columns(
     count, width : int
         The number of columns in training and now.
     needed : collection of int
-        The training columns that have a say. The others may be left out of a named table.
+        The retained training columns. The others may be left out of a named table.
     """
     if names is not None and names != given:
         # The names 0, 1, 2, ... are what pandas gives to an array's columns.
@@ -43,17 +44,11 @@ def match_columns(
 
 
 def _by_name(names: list[str], given: list[str], needed: Collection[int]) -> dict[int, int]:
-    places = {name: k for k, name in enumerate(given)}
-    if len(places) < len(given) or len(set(names)) < len(names):
+    if len(set(given)) < len(given) or len(set(names)) < len(names):
         raise ValueError(f"X has names that are equal as text. Pass exactly, in order: {names}")
-    extra = sorted(places.keys() - set(names))
-    if extra:
-        known, offered = spellings(names), spellings(extra)
-        for name in set(names) - places.keys():
-            if (other := only_match(name, offered)) is not None and only_match(other, known):
-                places[name] = places[other]
-                extra.remove(other)
-    if missing := sorted(names[k] for k in needed if names[k] not in places):
+    places = find_columns(given, names, fold)
+    extra = sorted(set(given) - {given[place] for place in places.values()})
+    if missing := sorted(names[k] for k in needed if k not in places):
         # The headings are scikit-learn's own, which its users and its checks look for.
         lines = ["The feature names should match those that were passed during fit."]
         for heading, listed in (
@@ -64,4 +59,4 @@ def _by_name(names: list[str], given: list[str], needed: Collection[int]) -> dic
         raise ValueError("\n".join([*lines, f"Pass these columns, in any order: {names}"]))
     if extra:
         warn(f"X has columns unseen in training, which are ignored: {extra}. Drop them.")
-    return {k: places[name] for k, name in enumerate(names) if name in places}
+    return places

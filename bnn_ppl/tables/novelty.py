@@ -60,7 +60,7 @@ class Novelty:
         step = len(first) // _MAX_ROWS + 1
         inputs, counts = inputs[first[::step]], np.bincount(codes, counts)[::step]
         # Rows are closer to a cloud that was fitted to them than new rows will be, so one half
-        # gives the cloud and the other the tails. A repeated row is in both.
+        # fits the cloud and the held-out half calibrates the distances. Repeats go in both.
         shaping = np.where(counts >= 2, counts / 2, counts * (np.arange(len(counts)) % 2))
         ranking = counts - shaping
         if len(counts) < 20:
@@ -76,7 +76,7 @@ class Novelty:
         columns = _read(encoding, table, named)
         distances = self.cloud.distances(_inputs(encoding, columns, len(table))[0])
         scores = _rarity(_rarest(distances, self.tails), self.overall)
-        # The inputs hide what follows: they clip extremes, and show the unknown as average.
+        # The inputs clip extremes and show unknown values as average, so check the raw values too.
         never = np.log10(self.rows + 1)
         quantities = sum(isinstance(coder, Quantity) for coder in encoding.coders.values())
         coders, unseen = encoding.coders | (encoding.constants or {}), max(never + 1, 3.0)
@@ -107,7 +107,7 @@ class Novelty:
 
 
 def _read(encoding: Encoding, table: pd.DataFrame, named: bool) -> dict[int, np.ndarray]:
-    # Unusual values are what the caller is looking for.
+    # The caller is looking for unusual values, and needs no warning about them.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"(?s).*(far outside its|ies unseen in|full in) training")
         return encoding.read(table, named, with_constants=True)

@@ -29,6 +29,7 @@ class Quantity:
     cycles: list[list[Any]] = field(default_factory=list)
     # Each value that has an input of its own, and its share of the training rows.
     steps: list[list[float]] = field(default_factory=list)
+    form: str = ""
 
     @classmethod
     def fit(cls, kind: str, reading: cells.Reading, counts: np.ndarray, **options: bool) -> Self:
@@ -38,7 +39,7 @@ class Quantity:
         totals = np.bincount(codes, counts[present])
         missing = float(counts[~present].sum() / counts.sum())
         scaling = Scaling.fit(values, totals, **options)
-        self = cls(kind, scaling, missing, list(reading.styles), reading.mark)
+        self = cls(kind, scaling, missing, list(reading.styles), reading.mark, form=reading.form)
         span = self.scaling.axis[-1] - self.scaling.axis[0]
         for cycle, period in _PERIODS.items():
             # A cycle must recur, or it only repeats the trend, and be seen at several phases.
@@ -58,7 +59,7 @@ class Quantity:
 
     def read(self, column: pd.Series, name: str) -> np.ndarray:
         """Give the values as floats, and warn of any sign that their units have changed."""
-        values, _, mark = cells.read(column, name, self.kind, self.styles)
+        values, _, mark, _ = cells.read(column, name, self.kind, self)
         marks = {mark, self.mark}
         changed = len(marks) > 1 and ("" not in marks or marks & {"%", ZONE})
         if changed and (np.abs(values) > 0).any():
@@ -107,6 +108,13 @@ class Quantity:
         if self.kind == "date" and values[-1] - values[0] > num_points:
             values = values.round()
         return self._in_own_units(values), values
+
+    def aliased_cycles(self, grid: np.ndarray) -> list[str]:
+        """Name the cycles that a grid has too few points to follow."""
+        if self.scaling.discrete and len(grid) == len(self.scaling.axis):
+            return []  # these are the training values themselves
+        step = np.diff(grid).max(initial=0)
+        return [cycle for cycle, *_ in self.cycles if step > _PERIODS[cycle] / 4]
 
     def _in_own_units(self, values: np.ndarray) -> np.ndarray:
         if self.kind == "number":

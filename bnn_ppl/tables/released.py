@@ -1,4 +1,4 @@
-"""The encoding of version 0.1 files, whose networks need the inputs that they were fitted to."""
+"""The encoding of version 0.1 files: standardized numbers, then one-hot categories."""
 
 from typing import Any
 

@@ -122,11 +122,12 @@ def _merges(inputs: np.ndarray, values: np.ndarray, counts: np.ndarray) -> bool:
 def _without_sentinels(values: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[float]]:
     """Give a line that levels off before any sentinel, or nothing if there is none.
 
-    Sentinels are one or two codes, such as 999, that lie ten times as far out as any other value.
+    Sentinels are one or two codes, such as 999, that lie many times as far out as any other value.
     """
     distance = np.abs(values - values[(len(values) - 1) // 2])
     ranked = np.sort(distance)[max(1, len(values) // 3) :]
-    for reach in ranked[:-1][ranked[1:] / 10 > ranked[:-1]][:3]:
+    times = 10 if len(values) > FEW_VALUES else 30  # a few values are often unevenly spaced
+    for reach in ranked[:-1][ranked[1:] / times > ranked[:-1]][:3]:
         is_near = distance <= reach
         if len({f"{value:.1e}" for value in values[~is_near]}) <= 2:
             near = values[is_near]

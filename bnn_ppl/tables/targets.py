@@ -1,5 +1,8 @@
 """Reading `y`: labels for a classifier, numbers for a regressor."""
 
+import datetime
+import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +10,16 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
+from bnn_ppl.data.frames import match_columns
 from bnn_ppl.tables import cells
 from bnn_ppl.tables.frames import as_array, as_table, has_names, library, unmasked
-from bnn_ppl.tables.spelling import MISSING, clean, only_match, spellings
+from bnn_ppl.tables.spelling import MISSING, clean, fold, only_match, spellings
 from bnn_ppl.tables.warn import warn
+
+_AS_NUMBERS = {
+    "duration": "pd.to_timedelta(y) / pd.Timedelta(days=1)",
+    "date": "(pd.to_datetime(y) - start) / pd.Timedelta(days=1)",
+}
 
 
 def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,23 +47,44 @@ def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def match_labels(y: Any, classes: np.ndarray) -> np.ndarray:
-    """Give each label's index among `classes`, or -1; case and spaces are forgiven."""
+    """Give each label's index among `classes`, or -1; case and spaces are forgiven.
+
+    A label of another type than the classes is an error, since it could never be right.
+    """
     known = {label: k for k, label in enumerate(pd.Series(classes).tolist())}
     texts = spellings(label for label in known if isinstance(label, str))
     codes, labels = cells.distinct_cells(_labels(y))
+    kinds = set(map(_kind_of_label, known))
     for k, label in enumerate(labels):
+        if label is not None and label not in known and _kind_of_label(label) not in kinds:
+            raise ValueError(
+                f"y has {label!r} at row {np.argmax(codes == k)}, but the labels in training were "
+                f"{' or '.join(sorted(kinds))}, such as {next(iter(known))!r}. Convert y to the "
+                "type that fit was given, for example with y.astype."
+            )
         if isinstance(label, str) and label not in known:
             labels[k] = only_match(label, texts)
     return np.array([known.get(label, -1) for label in labels], int)[codes]
 
 
-def read_targets(y: Any, rows: int) -> np.ndarray:
-    """Give regression targets as floats, shaped (rows,) or, for a table, (rows, targets)."""
-    y = _as_pandas(y)
+def read_targets(y: Any, rows: int, names: Sequence[str] | None = None) -> np.ndarray:
+    """Give regression targets as floats, shaped (rows,) or, for a table, (rows, targets).
+
+    A data frame's columns are put in the order of the fitted `names`.
+    """
+    y = _as_pandas(match_columns(y, names, "y", fold))
     _require_length(len(y), rows)
     if y.ndim == 1:
         return _numbers(y, "y")
     return np.column_stack([_numbers(column, f"y column {name!r}") for name, column in y.items()])
+
+
+def _kind_of_label(label: Any) -> str:
+    if isinstance(label, datetime.datetime):
+        return "times with a zone" if label.tzinfo else "times without a zone"
+    if isinstance(label, numbers.Number | np.bool_):
+        return "numbers"
+    return "text" if isinstance(label, str) else f"of type {type(label).__name__}"
 
 
 def _numbers(column: pd.Series, name: str) -> np.ndarray:
@@ -63,6 +93,11 @@ def _numbers(column: pd.Series, name: str) -> np.ndarray:
     try:
         values = cells.read(column, name, "number").values
     except cells.UnreadableError as error:
+        if (kind := cells.likely_kind(column, name)) in _AS_NUMBERS:
+            raise ValueError(
+                f"{name} should hold numbers, but holds {kind}s, which have no unit to predict in. "
+                f"Choose one: for days, pass {_AS_NUMBERS[kind]}."
+            ) from None
         raise ValueError(f"{error} If y names classes, use BNNClassifier.") from None
     if (missing := np.isnan(values)).any():
         raise ValueError(

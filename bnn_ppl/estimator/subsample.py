@@ -1,0 +1,57 @@
+"""Samples of weighted rows that do not depend on the rows' order, and the error that they add."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from bnn_ppl.data.batch import Batch
+
+REPLICATES = 8
+
+
+def distinct_rows(rows: Batch) -> Batch:
+    """Join rows of equal inputs and sort them by a hash. Their weights then sum to 1."""
+    rows = _predictors(rows).counted()
+    _, first, inverse = np.unique(_keys(rows), return_index=True, return_inverse=True)
+    totals = np.bincount(inverse, rows.weight)
+    return rows.take(first).with_target(None, totals / totals.sum())
+
+
+def are_same_rows(one: Batch, other: Batch) -> bool:
+    """Say whether two batches have the same inputs, in any order."""
+    if one.num_rows != other.num_rows:
+        return False
+    return np.allclose(np.sort(_keys(_predictors(one))), np.sort(_keys(_predictors(other))), 1e-6)
+
+
+def systematic(order: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Pick `count` rows at even steps of weight along an order (systematic sampling)."""
+    totals = np.cumsum(weights[order])
+    return order[np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])]
+
+
+def with_error(replicates: np.ndarray) -> np.ndarray:
+    """Average estimates shaped (replicates, draws, ...), and add their standard error to the draws.
+
+    The noise has a mean of zero over the draws, so it only widens their intervals.
+    """
+    size = replicates.shape[1]
+    error = replicates.mean(axis=1).std(axis=0, ddof=1) / np.sqrt(len(replicates))
+    noise = np.random.default_rng(0).permutation(ndtri((np.arange(size) + 0.5) / size))
+    return replicates.mean(axis=0) + np.multiply.outer(noise, error)
+
+
+def _predictors(rows: Batch) -> Batch:
+    """Keep what a prediction reads, rounded as the stored training rows are."""
+    extras = {k: v for k, v in rows.extras.items() if k in ("codes", "exposure")}
+    if "exposure" in extras:
+        extras["exposure"] = extras["exposure"].astype(np.float32)
+    return Batch(np.asarray(rows.numbers, np.float32), None, rows.weight, extras)
+
+
+def _keys(rows: Batch) -> np.ndarray:
+    """Hash each row by a fixed random projection."""
+    extras = [one for values in rows.extras.values() for one in values.reshape(rows.num_rows, -1).T]
+    rng, keys = np.random.default_rng(0), np.zeros(rows.num_rows)
+    for values in (*rows.numbers, *extras):
+        keys += rng.normal() * values.astype(float)
+    return keys
