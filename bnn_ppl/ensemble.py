@@ -1,9 +1,8 @@
 """Ensembles of networks trained by stochastic gradient descent, from prior draws."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -14,9 +13,10 @@ import optax
 from jax import Array, lax
 from tqdm.auto import tqdm
 
-from bnn_ppl.models.dispatch import make_problem
-from bnn_ppl.models.mlp.model import MLP, log_densities, require_mlp, weight_shapes
-from bnn_ppl.models.mlp.rows import Rows
+from bnn_ppl.data.batch import Batch
+from bnn_ppl.models.mlp.model import MLP, require_mlp
+from bnn_ppl.models.mlp.network import Network
+from bnn_ppl.models.mlp.problem import MLPProblem
 from bnn_ppl.runtime.checks import fits_in_memory, number_between, seed_number, whole_number
 from bnn_ppl.runtime.compile import Compiled, current_settings, with_settings
 from bnn_ppl.runtime.process import num_cores
@@ -35,6 +35,7 @@ def sgd_ensemble(
     y: Any,
     *,
     sample_weight: Any = None,
+    model_kwargs: Mapping[str, Any] | None = None,
     num_members: int = 100,
     num_epochs: int = 2000,
     batch_size: int = 50,
@@ -58,6 +59,8 @@ def sgd_ensemble(
         Features and targets.
     sample_weight : array, optional
         The weight of each row in the loss.
+    model_kwargs : dict, optional
+        The model's other columns, such as an ``exposure``.
     num_members : int
         Solutions to return.
     num_epochs, batch_size, learning_rate
@@ -81,42 +84,39 @@ def sgd_ensemble(
     RuntimeError
         If `max_attempts` networks yield too few members. Its ``members`` holds those found.
     """
-    # A subclass is trained as the network that it extends.
-    plain = MLP(**{field.name: getattr(require_mlp(model), field.name) for field in fields(MLP)})
-    problem = make_problem(plain, (x, y, sample_weight), {})
-    x, y, weights = (*problem.args, np.ones(len(problem.args[0]), problem.args[0].dtype))[:3]
+    network = require_mlp(model).network
+    rows = MLPProblem(model, (x, y), {"sample_weight": sample_weight, **(model_kwargs or {})}).rows
     wanted, epochs = (
         whole_number("num_members", num_members),
         whole_number("num_epochs", num_epochs),
     )
-    batch_size = min(whole_number("batch_size", batch_size), len(x))
+    batch_size = min(whole_number("batch_size", batch_size), rows.num_rows)
     rate, seed = number_between("learning_rate", learning_rate), seed_number(seed)
     if accept is not None and not callable(accept):
         raise TypeError(f"accept must be a function of one member's weights, got {accept!r}.")
     cap = _ATTEMPTS_PER_MEMBER * wanted if max_attempts is None else max_attempts
     cap = whole_number("max_attempts", cap, minimum=wanted)
     size = min(_LARGEST_COHORT, wanted if accept is None else cap)
-    stride = min(epochs, max(1, _CALL_WORK // (size * len(x) * model.num_params)))
+    stride = min(epochs, max(1, _CALL_WORK // (size * rows.num_rows * model.num_params)))
     fits_in_memory(
         f"Training {size} networks of {model.num_params:,} weights at once",
         4 * model.num_params * (8 * size * num_cores() + 2 * wanted),
         "Lower num_members.",
     )
-    key = ("sgd", plain, batch_size) if problem.is_declared else None
-    train, settings = Compiled(partial(_train, plain, batch_size), key), current_settings()
-    own = [site.name for site in model.family.sites()]
-    names = [*weight_shapes(model), *own]
+    key = network.key and ("sgd", network.key, batch_size)
+    train, settings = Compiled(partial(_train, network, batch_size), key), current_settings()
+    own, names = network.family.sites(), list(network.predicts_from)
 
     def advance(members: Weights, rng: np.random.Generator, count: int) -> Weights:
-        order = rng.permuted(np.tile(np.arange(len(x)), (stride, 1)), axis=1)
+        order = rng.permuted(np.tile(np.arange(rows.num_rows), (stride, 1)), axis=1)
         with with_settings(settings):  # a thread does not inherit them
-            return jax.device_get(train(members, x, y, weights, order, count, rate))
+            return jax.device_get(train(members, rows, order, count, rate))
 
     def first_cohort(rng: np.random.Generator) -> Weights:
         draws = model.sample_prior(size, int(rng.integers(2**32)))
-        cohort = {name: draws[name] for name in weight_shapes(model)}
-        # The likelihood's sites are positive: they are trained as logarithms, from 1.
-        return cohort | {name: np.zeros_like(draws[name]) for name in own}
+        cohort = {name: draws[name] for name in network.weight_shapes}
+        # The likelihood's own sites are trained without their constraints, from 0.
+        return cohort | {s.name: np.zeros((size, *s.free_shape), draws[s.name].dtype) for s in own}
 
     found: list[Weights] = []
     attempts = 0
@@ -132,7 +132,7 @@ def sgd_ensemble(
                     pool.map(advance, cohorts, rngs, [min(stride, epochs - done)] * count)
                 )
             trained = {k: np.concatenate([c[k] for c in cohorts])[:at_most] for k in names}
-            trained |= {name: np.exp(trained[name]) for name in own}
+            trained |= {s.name: np.asarray(s.constrain(trained[s.name])) for s in own}
             if not all(np.isfinite(values).all() for values in trained.values()):
                 raise ValueError(
                     f"SGD diverged to NaN or infinite weights at learning_rate={rate}. Lower it, "
@@ -162,40 +162,39 @@ def sgd_ensemble(
 
 
 def _train(
-    model: MLP,
+    network: Network,
     batch_size: int,
-    members: Any,
-    x: Array,
-    y: Array,
-    weights: Array,
+    members: Weights,
+    everything: Batch,
     orders: Array,
     num_epochs: Array,
     rate: Array,
-) -> Any:
-    optimizer = optax.sgd(rate)
-    own = [site.name for site in model.family.sites()]
+) -> Weights:
+    optimizer, num_rows = optax.sgd(rate), everything.num_rows
 
-    def loss(member: Any, rows: Rows) -> Array:
-        sites = member | {name: jnp.exp(member[name]) for name in own}
+    def loss(member: Any, rows: Batch) -> Array:
+        sites = member | {s.name: s.constrain(member[s.name]) for s in network.family.sites()}
         return -jnp.where(
-            rows.weights > 0, rows.weights * log_densities(model, sites, rows), 0
+            rows.weight > 0, rows.weight * network.log_densities(sites, rows), 0
         ).sum()
 
-    def gradient(member: Any, rows: Rows) -> Any:
+    def gradient(member: Any, rows: Batch) -> Any:
         raw = jax.grad(loss)(member, rows)
-        if model.likelihood is None:
+        if network.model.likelihood is None:
             return raw
         # Unlike a label's, a real target's or a count's gradient has no bound.
         return optax.clip_by_global_norm(batch_size).update(raw, optax.EmptyState())[0]
 
     def step(current: Any, index: Array) -> tuple[Any, None]:
-        rows = Rows(x[index].T, y[index], jnp.where(index >= 0, weights[index], 0))
+        rows = everything.take(index)
+        weights = 1.0 if rows.weight is None else rows.weight
+        rows = rows.with_target(rows.target, jnp.where(index >= 0, weights, 0))
         gradients = jax.vmap(gradient, (0, None))(current, rows)
         updates, _ = optimizer.update(gradients, optimizer.init(current))  # SGD has no state
         return optax.apply_updates(current, updates), None
 
     def epoch(k: Array, current: Any) -> Any:
-        order = jnp.pad(orders[k], (0, -len(x) % batch_size), constant_values=-1)
+        order = jnp.pad(orders[k], (0, -num_rows % batch_size), constant_values=-1)
         return lax.scan(step, current, order.reshape(-1, batch_size))[0]
 
     return lax.fori_loop(0, num_epochs, epoch, members)

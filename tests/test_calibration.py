@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 import bnn_ppl as bnn
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.models.dispatch import make_target
-from bnn_ppl.models.mlp.model import target_distribution
 
 CASES = {
     "normal": {"likelihood": "normal"},
@@ -35,13 +35,15 @@ def rank_p_value(name, simulations, draws=7, thinning=8):
         keys = jax.random.split(key, 4)
         prior = make_target(model, (X, jnp.zeros(8)), {})
         truth = prior.draw(keys[0])
-        y = target_distribution(model, prior.constrain(prior.unravel(truth)), X.T).sample(keys[1])
+        y = model.network.distribution(prior.constrain(prior.unravel(truth)), Batch(X.T)).sample(
+            keys[1]
+        )
         target = make_target(model, (X, y, jnp.full(8, weight)), {})
 
         def quantities(position):
             # Symmetric weights would rank uniformly even if the sampler were wrong.
             sites = target.constrain(target.unravel(position))
-            mean = target_distribution(model, sites, X.T).mean[0]
+            mean = model.network.distribution(sites, Batch(X.T)).mean[0]
             return jnp.stack([target.evaluate(position).log_likelihood, mean, position[-1]])
 
         def step(state, _):

@@ -13,9 +13,9 @@ from scipy import special, stats
 
 import bnn_ppl as bnn
 from bnn_ppl.models.dispatch import make_problem, make_target
+from bnn_ppl.models.families.student_cdf import student_cdf
 from bnn_ppl.models.generic.target import Target
 from bnn_ppl.models.mlp import rows
-from bnn_ppl.prediction.student import student_cdf
 
 pytestmark = [
     pytest.mark.usefixtures("quick_compiles", "no_search"),
@@ -204,6 +204,6 @@ def test_bad_targets_are_refused_before_compiling(likelihood, y, weights, messag
 
 
 def test_bad_options_name_the_argument():
-    for options in ({"likelihood": "gamma"}, {"heteroscedastic": True}, {"relevance": [0]}):
+    for options in ({"likelihood": "weibull"}, {"heteroscedastic": True}, {"relevance": [0]}):
         with pytest.raises(ValueError, match=next(iter(options))):
             bnn.MLP([2, 1], **options)

@@ -18,6 +18,8 @@ CASES = [
     (bnn.MLP([5, 17, 1], "tanh", likelihood="normal", heteroscedastic=True), 100),
     (bnn.MLP([5, 17, 1], "tanh", likelihood="student_t"), 100),
     (bnn.MLP([3, 6, 7, 8, 1], "tanh", hierarchical=True, relevance=True, **STUDENT), 150),
+    (bnn.MLP([5, 17, 1], "tanh", levels=[7, 40], **STUDENT), 200),
+    (bnn.MLP([30, 16, 16, 3], levels=[50]), 2500),
 ]
 
 
@@ -26,7 +28,12 @@ def gradients(model, rows, spread=0.4):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, model.layers[0]))
     y = rng.normal(size=rows) if model.likelihood else rng.integers(2, size=rows)
-    target = make_target(model, (x, y, 1.5 * (np.arange(1, rows + 1) % 3)), {})
+    codes = (
+        {"codes": rng.integers(model.levels, size=(rows, len(model.levels)))}
+        if model.levels
+        else {}
+    )
+    target = make_target(model, (x, y, 1.5 * (np.arange(1, rows + 1) % 3)), codes)
     positions = rng.normal(0, spread, (3, target.dim)).astype("f4")
     return jax.jit(jax.vmap(jax.grad(lambda z: target.evaluate(z).log_likelihood)))(positions)
 
@@ -40,10 +47,10 @@ def assert_close(found, expected):
     ("model", "rows", "spread"), [*((*c, 0.4) for c in CASES), (*CASES[2], 99)]
 )
 def test_the_gradient_is_that_of_jax(model, rows, spread, monkeypatch, quick_compiles):
-    assert gradient.can_fuse(model)
+    assert gradient.can_fuse(model.network)
     found = gradients(model, rows, spread)
     monkeypatch.setenv("BNN_PPL_CC", "off")
-    assert not gradient.can_fuse(model)
+    assert not gradient.can_fuse(model.network)
     assert_close(found, gradients(model, rows, spread))
 
 
@@ -66,15 +73,15 @@ def test_a_wrong_activation_would_be_noticed(monkeypatch, quick_compiles):
     ],
 )
 def test_other_models_are_left_to_jax(model):
-    assert not gradient.can_fuse(model)
+    assert not gradient.can_fuse(model.network)
 
 
 def test_float64_is_left_to_jax():
     with jax.enable_x64():
-        assert not gradient.can_fuse(CASES[0][0])
+        assert not gradient.can_fuse(CASES[0][0].network)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "/bin/false", "/bin/true"])
 def test_a_missing_or_broken_compiler_is_no_error(compiler, monkeypatch):
     monkeypatch.setenv("BNN_PPL_CC", compiler)
-    assert not gradient.can_fuse(CASES[0][0])
+    assert not gradient.can_fuse(CASES[0][0].network)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bnn_ppl as bnn
-from bnn_ppl.models import dispatch
 from bnn_ppl.models.dispatch import make_problem, make_target
+from bnn_ppl.models.generic import problem
 from bnn_ppl.models.mlp import rescaling
 from bnn_ppl.results.metadata import read_metadata
 from bnn_ppl.sampling.choice import default_kernel
@@ -105,7 +105,7 @@ def test_size_chooses_the_kernel():
 
 @pytest.mark.slow
 def test_a_default_fit_without_a_ladder_still_gives_the_evidence(monkeypatch):
-    monkeypatch.setattr(dispatch, "LARGE_WEIGHTS", 1)
+    monkeypatch.setattr(problem, "LARGE_WEIGHTS", 1)
     idata = quiet_sample(bnn.MLP([1, 1]), [[1.0]], [1])
     assert read_metadata(idata)["kernel"]["name"] == "SequentialHMC"
     with pytest.warns(UserWarning, match="separate run of ParallelTempering"):

@@ -17,7 +17,6 @@ import bnn_ppl as bnn
 from bnn_ppl.models.generic.target import Target
 from bnn_ppl.models.mlp import layers as network
 from bnn_ppl.models.mlp.model import read_rows
-from bnn_ppl.models.mlp.rows import pack
 from bnn_ppl.models.mlp.target import MLPTarget
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -101,7 +100,7 @@ def test_closed_form_target_on_packed_rows_is_the_numpyro_model(options):
     model = bnn.MLP([3, 2, 3], prior_variance=[2.0, 5.0], **options)
     _, x, y = random_problem(model)
     fast, general = (
-        MLPTarget(model, (pack(read_rows(model, x, y), 1),), {}),
+        MLPTarget(model, (read_rows(model, x, y).padded(16),), {}),
         Target(model, (x, y), {}),
     )
     assert list(fast.shapes.items()) == list(general.shapes.items())

@@ -1,14 +1,13 @@
 """`Batch`: everything that is known about some rows, kept in step when rows are moved."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array = np.ndarray | jax.Array
+Array: TypeAlias = np.ndarray | jax.Array
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +49,12 @@ class Batch:
 
     def take(self, rows: Array | slice) -> "Batch":
         """Pick rows by position or by a mask. Positions shaped (blocks, rows) make blocks."""
-        return self._map(lambda values: values[rows])
+        numbers = _pick(self.x, rows).swapaxes(-1, -2)
+        others = (self.target, self.weight, self.extras)
+        return Batch(
+            np.ascontiguousarray(numbers) if isinstance(numbers, np.ndarray) else numbers,
+            *jax.tree.map(lambda values: _pick(values, rows), others),
+        )
 
     def counted(self) -> "Batch":
         """Drop the rows whose weight is zero."""
@@ -62,6 +66,14 @@ class Batch:
         index = index.reshape(blocks, -1) if blocks > 1 else index
         longer, is_real = self.take(np.minimum(index, self.num_rows - 1)), index < self.num_rows
         return replace(longer, weight=is_real if self.weight is None else longer.weight * is_real)
+
+    def unblocked(self) -> "Batch":
+        """Put any blocks end to end."""
+        if not self.in_blocks:
+            return self
+        numbers = self.numbers.swapaxes(0, 1).reshape(self.numbers.shape[1], -1)
+        others = (self.target, self.weight, self.extras)
+        return Batch(numbers, *jax.tree.map(lambda v: v.reshape(-1, *v.shape[2:]), others))
 
     def joined(self) -> "Batch":
         """Join rows that are equal in every column, add up their weights, and sort the rows.
@@ -80,9 +92,7 @@ class Batch:
         """Give the same rows with their targets and weights."""
         return replace(self, target=target, weight=weight)
 
-    def _map(self, pick: Callable[[Any], Any]) -> "Batch":
-        numbers = pick(self.x).swapaxes(-1, -2)
-        return Batch(
-            np.ascontiguousarray(numbers) if isinstance(numbers, np.ndarray) else numbers,
-            *jax.tree.map(pick, (self.target, self.weight, self.extras)),
-        )
+
+def _pick(values: Array, rows: Array | slice) -> Array:
+    # NumPy cannot take positions that JAX is tracing.
+    return (jnp.asarray(values) if isinstance(rows, jax.Array) else values)[rows]

@@ -1,5 +1,6 @@
 """Checks of the features, targets and weights that an MLP is given."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -98,23 +99,55 @@ def check_targets(y: Any, rows: int, count: int) -> Any:
 
 def check_sample_weight(sample_weight: Any, rows: int) -> Any:
     """Return one weight per row, none of them negative."""
-    weights = _numbers("sample_weight", sample_weight, "Pass one number for each row.")
-    if weights.shape != (rows,):
+    rule = "Weights must be finite and not negative: give 0 to leave a row out."
+    weights = check_column("sample_weight", sample_weight, rows, lambda v: v >= 0, rule)
+    if isinstance(weights, np.ndarray) and not weights.any():
+        raise ValueError("sample_weight is zero in every row. Give some row a weight above 0.")
+    return weights
+
+
+def check_exposure(exposure: Any, rows: int) -> Any:
+    """Return one positive exposure per row."""
+    rule = "An exposure must be above 0, and not missing: correct or drop such rows."
+    return check_column("exposure", exposure, rows, lambda v: v > 0, rule)
+
+
+def check_column(name: str, values: Any, rows: int, is_valid: Callable, rule: str) -> Any:
+    """Return one finite float per row, or name the first row that breaks the `rule`."""
+    given = _numbers(name, values, "Pass one number for each row.")
+    if given.shape != (rows,):
         raise ValueError(
-            f"sample_weight is shaped {weights.shape}, but there are {rows} rows. Pass one weight "
-            "for each row."
+            f"{name} is shaped {given.shape}, but there are {rows} rows. Pass one number for "
+            "each row."
         )
     with np.errstate(over="ignore"):
-        floats = weights.astype(jnp.result_type(float))
-    if isinstance(floats, np.ndarray):
-        if (broken := np.flatnonzero(~(np.isfinite(floats) & (floats >= 0)))).size:
-            raise ValueError(
-                f"sample_weight has {weights[broken[0]]} at row {broken[0]}. Weights must be "
-                "finite and not negative: give 0 to leave a row out."
-            )
-        if not floats.any():
-            raise ValueError("sample_weight is zero in every row. Give some row a weight above 0.")
+        floats = given.astype(jnp.result_type(float))
+    if (
+        isinstance(floats, np.ndarray)
+        and (broken := ~(np.isfinite(floats) & is_valid(floats))).any()
+    ):
+        raise ValueError(f"{name} has {given[broken.argmax()]} at row {broken.argmax()}. {rule}")
     return floats
+
+
+def check_codes(codes: Any, rows: int, levels: tuple[int, ...]) -> Any:
+    """Return integers shaped (rows, columns), each below its column's number of `levels`."""
+    given = _numbers("codes", codes, "Number the levels from 0, as pandas.factorize does.")
+    given = given[:, None] if given.ndim == 1 else given
+    if given.shape != (rows, len(levels)):
+        raise ValueError(
+            f"codes is shaped {given.shape}. Pass one column for each entry of levels, shaped "
+            f"{(rows, len(levels))}."
+        )
+    if isinstance(given, np.ndarray):
+        is_code = (given >= 0) & (given < np.array(levels)) & (given == given.round())
+        for row, column in np.argwhere(~is_code)[:1]:
+            raise ValueError(
+                f"codes has {given[row, column]} at row {row}, column {column}, and must hold "
+                f"whole numbers from 0 to {levels[column] - 1}. For levels that training does not "
+                "have, declare one more level and give them its code."
+            )
+    return given.astype(np.int32)
 
 
 def _numbers(name: str, values: Any, remedy: str) -> Any:

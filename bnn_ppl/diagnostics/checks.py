@@ -16,9 +16,8 @@ from bnn_ppl.diagnostics.predictions import agreement, total_log_likelihood
 from bnn_ppl.diagnostics.univariate import mixing, standard_error
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.kernels.registry import KERNELS
-from bnn_ppl.models.dispatch import LARGE_WEIGHTS
 from bnn_ppl.models.generic.predictor import Predictor
-from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.generic.problem import LARGE_WEIGHTS, Problem
 from bnn_ppl.results.groups import site_values, to_groups
 from bnn_ppl.results.metadata import parameter_names, read_metadata, stored_data, with_metadata
 

@@ -16,24 +16,17 @@ from bnn_ppl.diagnostics.checks import recall
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator.compaction import compacted
-from bnn_ppl.estimator.defaults import make_kernel, make_network, wants_steps
+from bnn_ppl.estimator.defaults import make_network, plan_sampling, wants_steps
 from bnn_ppl.estimator.explanations import Explanations
 from bnn_ppl.estimator.released import FIRST_RELEASE, upgraded
-from bnn_ppl.estimator.training import labelled, merged, read_training_rows
-from bnn_ppl.models.dispatch import make_predictor, make_problem
+from bnn_ppl.estimator.training import labelled, network_problem, read_training_rows
+from bnn_ppl.models.dispatch import make_predictor
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.results.groups import site_values
 from bnn_ppl.results.metadata import get_model, stored_data
 from bnn_ppl.runtime.checks import fits_in_memory, one_of, seed_number
 from bnn_ppl.runtime.tracing import refuse_fork
-from bnn_ppl.sampling.plan import make_plan
-from bnn_ppl.sampling.run import Run
-from bnn_ppl.sampling.sample import warn_of_verdict
-
-_RUN_SETTINGS = (
-    "num_warmup num_samples max_samples num_chains thinning log_likelihood progress_bar "
-    "max_seconds checkpoint"
-).split()
+from bnn_ppl.sampling.run import run_chains
 
 
 class _Prepared:
@@ -83,31 +76,21 @@ class BNNEstimator(Explanations, BaseEstimator):
         encoding = tables.Encoding.fit(
             table, named := tables.has_names(X), weights, wants_steps(params)
         )
-        features = encoding.transform(table, named)
+        given = Batch(encoding.transform(table, named).T, targets, weights)
         # Each row needs its own log-likelihood, so then equal rows cannot be joined.
-        rows = (
-            (features, targets, weights)
-            if params["log_likelihood"]
-            else merged(features, targets, weights)
-        )
-        outputs, family = fitted._fit_targets(*rows[1:])
-        model = make_network(params, encoding.scale_groups, outputs, **family)
-        problem = make_problem(model, (rows[0], fitted._encode_targets(rows[1]), rows[2]), {})
+        rows = given if params["log_likelihood"] else given.joined()
+        model = make_network(params, encoding.scale_groups, **fitted._fit_targets(rows))
+        problem, original = (network_problem(model, fitted._on_scale(r)) for r in (rows, given))
         problem.columns = {"x": encoding.feature_names()}
-        kernel, pace, until = make_kernel(params, problem)
-        settings = {name: params[name] for name in _RUN_SETTINGS}
-        plan = make_plan(
-            pace, seed=self._seed(), until=until, caller="estimator", began=began, **settings
-        )
+        kernel, plan = plan_sampling(params, problem, self._seed(), began)
         novelty = tables.Novelty.fit(encoding, table, weights)
-        original = make_problem(model, (features, fitted._encode_targets(targets), weights), {})
 
-        idata, report = Run(kernel, problem, plan).finish(wants_verdict=True)
+        fit = run_chains(kernel, problem, plan, wants_verdict=True)
         names = {"row": index, "output": fitted._output_names()}
-        fitted._adopt(labelled(idata, original, encoding, names), model, encoding, novelty)
+        fitted._adopt(labelled(fit.idata, original, encoding, names), model, encoding, novelty)
         self.__dict__.clear()
         self.__dict__.update(vars(fitted))
-        warn_of_verdict(idata, report, plan)
+        fit.warn()
         return self
 
     def predict_draws(self, X: Any) -> np.ndarray:
@@ -245,7 +228,7 @@ class BNNEstimator(Explanations, BaseEstimator):
         return self._bind_rows(self._encode(X))
 
     def _bind_rows(self, rows: Batch) -> tuple[Predictor, Draws]:
-        predictor = make_predictor(self.model_, rows.x, ())
+        predictor = make_predictor(self.model_, rows.x, (), kwargs=rows.extras)
         # Reading labelled draws takes longer than scoring a row, so it is done once.
         if self._prepared.source is not self.idata_:
             self._prepared.draws = predictor.read(site_values(self.idata_))
@@ -257,12 +240,12 @@ class BNNEstimator(Explanations, BaseEstimator):
         """Check `y`, and give it as numbers."""
 
     @abstractmethod
-    def _fit_targets(self, targets: np.ndarray, weights: Any) -> tuple[int, dict[str, Any]]:
-        """Learn from the targets; give the last layer's size and the likelihood's arguments."""
+    def _fit_targets(self, rows: Batch) -> dict[str, Any]:
+        """Learn from the targets; give the number of ``outputs`` and the likelihood's arguments."""
 
-    @abstractmethod
-    def _encode_targets(self, targets: np.ndarray) -> np.ndarray:
-        """Give the targets as the network sees them."""
+    def _on_scale(self, rows: Batch) -> Batch:
+        """Give the rows with their targets as the network sees them."""
+        return rows
 
     @abstractmethod
     def _output_names(self) -> list[str] | None:

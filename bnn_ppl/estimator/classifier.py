@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from bnn_ppl import tables
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.frames import row_index
 from bnn_ppl.estimator.base import BNNEstimator
 from bnn_ppl.models.generic.outcomes import probabilities
@@ -157,11 +158,8 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         self.classes_, codes = tables.encode_labels(y, rows)
         return codes
 
-    def _fit_targets(self, targets: np.ndarray, weights: Any) -> tuple[int, dict[str, Any]]:
-        return 1 if len(self.classes_) == 2 else len(self.classes_), {}
-
-    def _encode_targets(self, targets: np.ndarray) -> np.ndarray:
-        return targets
+    def _fit_targets(self, rows: Batch) -> dict[str, Any]:
+        return {"outputs": 1 if len(self.classes_) == 2 else len(self.classes_)}
 
     def _output_names(self) -> list[str]:
         return [str(label) for label in self.classes_[int(len(self.classes_) == 2) :]]

@@ -21,7 +21,8 @@ def compacted(
     idata: Any, model: Any, report: ConvergenceReport, num_draws: int | None
 ) -> tuple[Any, float]:
     """Keep evenly spaced draws of the sites that predict; also give the error that this adds."""
-    predictor = make_predictor(model, stored_data(idata)[0], ())
+    x, others, _ = stored_data(idata)
+    predictor = make_predictor(model, x, (), kwargs=others)
     draws, posterior = predictor.read(site_values(idata)), get_group(idata, "posterior")
     if num_draws is None:
         num_draws = min(_USUAL_DRAWS, int(_MOST_BYTES / sum(v[0].nbytes for v in draws.values())))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpyro.infer import NUTS
+from numpyro.infer.mcmc import MCMCKernel
 
 from bnn_ppl.kernels.base import Pace
 from bnn_ppl.kernels.hmc import SequentialHMC
@@ -14,6 +15,7 @@ from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.models.mlp.model import MLP
 from bnn_ppl.runtime.checks import number_between, one_of, whole_number
 from bnn_ppl.sampling.checkpoint.log import stored_kernel, stored_release
+from bnn_ppl.sampling.plan import Plan, make_plan
 
 # The samplers that suit only small networks keep a small one.
 _SMALL_KERNELS: dict[str, Any] = {
@@ -21,6 +23,10 @@ _SMALL_KERNELS: dict[str, Any] = {
     "nuts": lambda model: NUTS(model, target_accept_prob=0.9, max_tree_depth=7),
     "metropolis": RandomWalkMetropolis,
 }
+_RUN_SETTINGS = (
+    "num_warmup num_samples max_samples num_chains thinning log_likelihood progress_bar "
+    "max_seconds checkpoint"
+).split()
 SAMPLERS = ("auto", "sequential_hmc", *_SMALL_KERNELS)
 _SMALL_NETWORK = {"width": 8, "depth": 1, "activation": "relu"}
 _CLASS_NETWORK = {"width": 16, "depth": 2, "activation": "smelu"}
@@ -78,7 +84,18 @@ def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **f
     )
 
 
-def make_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pace, str]:
+def plan_sampling(
+    params: Mapping[str, Any], problem: Problem, seed: int, began: float
+) -> tuple[MCMCKernel, Plan]:
+    """Choose the kernel and the effort. `began` is when the fit's clock started."""
+    kernel, pace, until = _choose_kernel(params, problem)
+    settings = {name: params[name] for name in _RUN_SETTINGS}
+    return kernel, make_plan(
+        pace, seed=seed, until=until, caller="estimator", began=began, **settings
+    )
+
+
+def _choose_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pace, str]:
     """Give the kernel, how to pace it, and the verdict at which to stop."""
     model, sampler, until = problem.model, params["sampler"], params["until"]
     size, rows = model.num_params, problem.num_rows

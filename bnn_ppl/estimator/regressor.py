@@ -1,26 +1,23 @@
 """`BNNRegressor`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 from sklearn.base import RegressorMixin
 
 from bnn_ppl import tables
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.frames import column_names, match_columns, row_index
 from bnn_ppl.estimator.base import BNNEstimator
-from bnn_ppl.estimator.target_scale import TargetScale
+from bnn_ppl.estimator.units import Units
 from bnn_ppl.models.families import FAMILIES
-from bnn_ppl.models.generic.outcomes import law_arguments, moments
+from bnn_ppl.models.families.scale import TargetScale
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.models.mlp.layers import Activation
 from bnn_ppl.prediction import mixtures, summaries
 from bnn_ppl.runtime.checks import number_between, one_of
-
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 
 
 class BNNRegressor(RegressorMixin, BNNEstimator):
@@ -88,7 +85,7 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
         """
         parts = [
             (means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0)))
-            for means, variances in self._moments(*self._bind(X))
+            for means, variances in self._units.moments(*self._bind(X))
         ]
         mean, std = (self._shaped(np.concatenate(part)) for part in zip(*parts, strict=True))
         return (mean, std) if return_std else mean
@@ -112,7 +109,7 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
         if not levels:
             raise ValueError("quantiles is empty. Pass levels between 0 and 1, such as [0.1, 0.9].")
         found = np.moveaxis(mixtures.quantiles(*self._bind(X), levels), -1, 0)
-        decoded = [self._shaped(self._each(TargetScale.decode, values)) for values in found]
+        decoded = [self._shaped(self._units.decode(values)) for values in found]
         return np.stack(decoded, axis=-1) if np.ndim(quantiles) else decoded[0]
 
     def predict_interval(self, X: Any, prob: float = 0.9) -> np.ndarray:
@@ -152,8 +149,8 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
         targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
         if targets.shape[1:] != predictor.outcome.shape:
             raise ValueError(f"y is shaped {targets.shape}. Pass the targets that fit was given.")
-        density = summaries.mean_log_density(predictor, draws, self._encode_targets(targets))
-        slopes = self._each(TargetScale.log_slope, targets) if self._scales else 0 * targets
+        density = summaries.mean_log_density(predictor, draws, self._units.encode(targets))
+        slopes = self._units.log_slope(targets)
         return density + slopes.reshape(len(targets), -1).sum(axis=1)
 
     def predictive_uncertainty(self, X: Any, *, prob: float = 0.9) -> Any:
@@ -174,8 +171,8 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
         """
         tail, (predictor, draws) = (1 - number_between("prob", prob, 0, 1)) / 2, self._bind(X)
         interval = np.moveaxis(mixtures.quantiles(predictor, draws, [tail, 1 - tail]), -1, 0)
-        lower, upper = (self._each(TargetScale.decode, values) for values in interval)
-        spread = summaries.moment_summary(self._moments(predictor, draws), tail)
+        lower, upper = (self._units.decode(values) for values in interval)
+        spread = summaries.moment_summary(self._units.moments(predictor, draws), tail)
         summary = {"mean": spread["mean"], "lower": lower, "upper": upper} | spread
         return summaries.labelled(summary, prob, row_index(X))
 
@@ -184,39 +181,9 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _moments(self, predictor: Predictor, draws: Draws) -> Iterator[tuple[Any, Any]]:
-        """Yield each draw's mean and variance in the target's units, a few rows at a time."""
-        if all(scale.knee is None for scale in self._scales):
-            spreads = np.squeeze([scale.spread for scale in self._scales] or 1.0)
-            for means, variances in predictor.blocks(moments, draws):
-                yield self._each(TargetScale.decode, means), variances * spreads**2
-            return
-        for *df, loc, scale in predictor.blocks(law_arguments, draws):
-            # Gauss-Hermite quadrature. A bent Student-t has no mean, so its far tail is cut off.
-            low, high = (
-                np.squeeze([getattr(s, end) if s.knee else 0 for s in self._scales])
-                for end in ("low", "high")
-            )
-            is_bent = np.squeeze([s.knee is not None for s in self._scales])
-            low, high = np.where(is_bent, low, -np.inf), np.where(is_bent, high, np.inf)
-            nodes = (
-                _student_nodes(df[0][:, :1].tobytes(), df[0][:, :1].shape, df[0].dtype)
-                if df
-                else _NODES
-            )
-            centre = self._each(TargetScale.decode, loc)
-            first = second = 0.0
-            for node, weight in zip(nodes, _NODE_WEIGHTS / _NODE_WEIGHTS.sum(), strict=True):
-                value = np.clip(loc + scale * node, np.minimum(low, loc), np.maximum(high, loc))
-                offset = self._each(TargetScale.decode, value) - centre
-                first, second = first + weight * offset, second + weight * offset**2
-            yield centre + first, second - first**2
-
-    def _each(self, method: Callable, values: np.ndarray) -> np.ndarray:
-        """Apply a method of each target's scale. Counts have none, and stay as they are."""
-        if len(self._scales) < 2:
-            return method(self._scales[0], values) if self._scales else values.astype(float)
-        return np.stack([method(s, values[..., k]) for k, s in enumerate(self._scales)], axis=-1)
+    @property
+    def _units(self) -> Units:
+        return Units(self._scales)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, None] if self._is_column else values
@@ -232,29 +199,29 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
         family = FAMILIES[likelihood](targets[0].size)
         if not family.wants_standardized:
             family.check(targets, rows)
-        family.check_fit(targets)
         return targets
 
-    def _fit_targets(self, targets: np.ndarray, weights: Any) -> tuple[int, dict[str, Any]]:
+    def _fit_targets(self, rows: Batch) -> dict[str, Any]:
         likelihood, varies = (self.get_params()[name] for name in ("likelihood", "heteroscedastic"))
         one_of("heteroscedastic", varies, ("auto", True, False))
-        family = FAMILIES[likelihood](targets[0].size)
-        weights = np.ones(len(targets)) if weights is None else weights
-        counted = targets[weights > 0].reshape(-1, family.num_targets)
-        family.check_fit(np.concatenate([counted, counted[:1]]))
-        columns = counted.T if family.wants_standardized else ()
-        self._scales = [TargetScale.fit(column, weights[weights > 0]) for column in columns]
+        family, rows = FAMILIES[likelihood](rows.target[0].size), rows.counted()
+        family.check_fit(rows.take(np.r_[: rows.num_rows, 0]))  # joining may have left one row
+        weights = np.ones(rows.num_rows) if rows.weight is None else rows.weight
+        scales = [
+            family.fit_scale(y, weights, True) for y in rows.target.reshape(len(weights), -1).T
+        ]
+        self._scales = [scale for scale in scales if scale]
         varies = family.wants_standardized if varies == "auto" else varies
-        return family.num_targets, {"likelihood": likelihood, "heteroscedastic": varies}
+        return {"outputs": family.num_targets, "likelihood": likelihood, "heteroscedastic": varies}
 
-    def _encode_targets(self, targets: np.ndarray) -> np.ndarray:
-        return self._each(TargetScale.encode, targets)
+    def _on_scale(self, rows: Batch) -> Batch:
+        return rows.with_target(self._units.encode(rows.target), rows.weight)
 
     def _output_names(self) -> None:
         return None
 
     def _by_draw(self, predictor: Predictor, draws: Draws) -> np.ndarray:
-        return np.concatenate([means for means, _ in self._moments(predictor, draws)], axis=1)
+        return np.concatenate([means for means, _ in self._units.moments(predictor, draws)], axis=1)
 
     def _curves(self, curves: np.ndarray) -> tuple[np.ndarray, str | None, Any]:
         name = "target" if curves.ndim == 3 else None
@@ -269,10 +236,3 @@ class BNNRegressor(RegressorMixin, BNNEstimator):
     def _restore_targets(self, state: dict[str, Any]) -> None:
         self._scales = [TargetScale(**scale) for scale in state["targets"]["scales"]]
         self._target_names, self._is_column = state["targets"]["names"], state["targets"]["column"]
-
-
-@lru_cache(4)
-def _student_nodes(df: bytes, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Give the Student-t quantiles at the levels of the normal nodes, which are slow to compute."""
-    degrees = np.frombuffer(df, dtype).reshape(shape).astype(float)
-    return np.stack([special.stdtrit(degrees, level) for level in special.ndtr(_NODES)])

@@ -13,6 +13,7 @@ FIRST_RELEASE = {"relevance": False, "until": "converged"}
 _MOVED = {
     "table": __name__,
     "tables": "bnn_ppl.tables",
+    "target_scale": "bnn_ppl.models.families.scale",
     **{
         f"tables.{name}": f"bnn_ppl.tables.{name}"
         for name in "categories cloud encoding novelty quantities released scaling".split()

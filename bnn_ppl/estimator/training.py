@@ -2,14 +2,16 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from bnn_ppl import tables
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.checks import check_sample_weight
 from bnn_ppl.data.frames import row_index, take_rows
+from bnn_ppl.models.dispatch import make_problem
 from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.mlp import MLP
 from bnn_ppl.results.convert import dataset
 from bnn_ppl.results.groups import from_groups, to_groups
 
@@ -36,22 +38,9 @@ def read_training_rows(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame
     return table, y, check_sample_weight(sample_weight, len(table)).astype(float), index
 
 
-def merged(features: np.ndarray, targets: np.ndarray, weights: Any) -> tuple[Any, Any, Any]:
-    """Join equal rows into one with their summed weight, and sort the rows.
-
-    That saves work, and makes a weight of 2 give the very draws that a repeated row does.
-    """
-    counts = np.ones(len(features)) if weights is None else weights
-    # Rounding first makes rows equal that differ only by how their encoding was summed.
-    rounded = features.round(9).astype(jnp.result_type(float)) + 0.0
-    joined = np.column_stack([rounded, targets])[counts > 0]
-    rows, first, inverse = np.unique(joined, axis=0, return_index=True, return_inverse=True)
-    totals = np.bincount(inverse.ravel(), counts[counts > 0])
-    return (
-        rows[:, : features.shape[1]],
-        targets[counts > 0][first],
-        None if (totals == 1).all() else totals,
-    )
+def network_problem(model: MLP, rows: Batch) -> Problem:
+    """Bind a network to encoded rows."""
+    return make_problem(model, (rows.x, rows.target, rows.weight), rows.extras)
 
 
 def labelled(idata: Any, problem: Problem, encoding: tables.Encoding, names: dict[str, Any]) -> Any:

@@ -25,7 +25,7 @@ from bnn_ppl.kernels.tuning import (
     start_walk,
     walk_acceptance,
 )
-from bnn_ppl.models.dispatch import is_network
+from bnn_ppl.models.dispatch import has_symmetries
 from bnn_ppl.models.generic.target import Point, Target
 from bnn_ppl.runtime.checks import number_between, one_of, whole_number
 
@@ -128,7 +128,7 @@ class ParallelTempering(Kernel):
         self._explorer = explorer
         self._max_num_steps = whole_number("max_num_steps", max_num_steps)
         self._target_accept_prob = number_between("target_accept_prob", target_accept_prob, 0, 1)
-        self._symmetry_moves = bool(symmetry_moves) and is_network(model)
+        self._symmetry_moves = bool(symmetry_moves) and has_symmetries(model)
 
     def spec(self) -> dict[str, Any]:
         """Give the settings that a file records."""

@@ -1,42 +1,51 @@
 """The one place that tells an MLP from any other model, and gives each its own path."""
 
+import json
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.models.generic.model_predictor import ModelPredictor
 from bnn_ppl.models.generic.predictor import Predictor
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.models.generic.target import Target
 from bnn_ppl.models.mlp.layers import ACTIVATIONS
-from bnn_ppl.models.mlp.model import MLP
+from bnn_ppl.models.mlp.model import MLP, read_rows
 from bnn_ppl.models.mlp.predictor import MLPPredictor
 from bnn_ppl.models.mlp.problem import MLPProblem
-from bnn_ppl.models.mlp.rows import Rows
 from bnn_ppl.models.mlp.target import MLPTarget
 from bnn_ppl.runtime.compile import Compiled
-
-# Past either size, tempering takes many minutes to converge, if it ever does.
-LARGE_WEIGHTS = 200
-LARGE_WORK = 500_000  # rows x weights
 
 # The arguments of the first release are always written. Later ones are left out at their defaults,
 # so that an older file describes the same model.
 _ARGUMENTS = ("layers", "activation", "prior_variance", "fan_in", "hierarchical")
-_LATER_ARGUMENTS = ("likelihood", "heteroscedastic", "relevance")
+_LATER_ARGUMENTS = (
+    "likelihood",
+    "heteroscedastic",
+    "relevance",
+    "likelihood_options",
+    "exposure",
+    "levels",
+)
 # Those that decide what a draw predicts.
-_ARCHITECTURE = {"activation": "activations are", "likelihood": "likelihood is"}
+_ARCHITECTURE = {
+    "activation": "activations are",
+    "likelihood": "likelihood is",
+    "likelihood_options": "likelihood_options are",
+    "exposure": "exposure is",
+}
 
 
 def is_network(model: Any) -> bool:
-    """Tell whether `model` is exactly an `MLP`. A subclass may compute anything."""
-    return type(model) is MLP
+    """Tell whether `model` is called as an `MLP` is, so that its `Network` describes it."""
+    return type(model).__call__ is MLP.__call__
 
 
-def is_large(problem: Problem) -> bool:
-    """Tell whether a problem is past the size at which tempering converges in reasonable time."""
-    size = problem.model.num_params if is_network(problem.model) else problem.dim
-    return size > LARGE_WEIGHTS or size * problem.num_rows > LARGE_WORK
+def has_symmetries(model: Any) -> bool:
+    """Tell whether the model's `Target` knows moves among weights that predict alike."""
+    return is_network(model) and model.network.is_stock
 
 
 def make_problem(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Problem:
@@ -44,11 +53,19 @@ def make_problem(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     return (MLPProblem if is_network(model) else Problem)(model, args, kwargs)
 
 
+def restored_problem(model: Any, x: Any, y: Any, others: Mapping[str, Any]) -> Problem | None:
+    """Bind an MLP to the arrays that a result holds; None for any other model."""
+    if not is_network(model):
+        return None
+    known = ["sample_weight", *(column.name for column in model.network.columns)]
+    return MLPProblem(model, (x, y), {name: others.get(name) for name in known})
+
+
 def make_target(model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Target:
     """Bind a model to its arguments, for a kernel."""
     kwargs = kwargs or {}
     has_targets = (args[1] if len(args) > 1 else kwargs.get("y")) is not None
-    is_packed = bool(args) and isinstance(args[0], Rows)
+    is_packed = bool(args) and isinstance(args[0], Batch)
     fast = is_network(model) and (has_targets or is_packed)
     return (MLPTarget if fast else Target)(model, args, kwargs)
 
@@ -77,11 +94,15 @@ def make_predictor(
             f"model must be a NumPyro model, such as an MLP; got {type(model).__name__}. The order "
             "of the arguments is model, posterior, x."
         )
-    if type(model).__call__ is not MLP.__call__:
+    if not is_network(model):
         return ModelPredictor(model, x, drawn, site, observed, kwargs or {})
     if site not in (None, "y"):
         raise ValueError(f"site must be 'y', an MLP's only observed site; got {site!r}.")
-    return MLPPredictor(model, x)
+    known = [column.name for column in model.network.columns]
+    if unused := sorted(set(kwargs or {}) - {*known, "sample_weight"}):
+        warnings.warn(f"model_kwargs has {unused}, which this MLP does not read.", stacklevel=4)
+    columns = {name: (kwargs or {}).get(name) for name in known}
+    return MLPPredictor(model, read_rows(model, x, **columns))
 
 
 def name_of(value: Any) -> str:
@@ -91,7 +112,7 @@ def name_of(value: Any) -> str:
 
 def model_spec(model: Any) -> dict[str, Any]:
     """Give what a file records of a model: an MLP's arguments, or another model's name."""
-    if not is_network(model):
+    if type(model) is not MLP:  # a subclass may compute anything, so no file can rebuild it
         return {"name": name_of(model)}
     arguments = {name: getattr(model, name) for name in _ARGUMENTS}
     arguments |= {name: value for name in _LATER_ARGUMENTS if (value := getattr(model, name))}
@@ -116,11 +137,16 @@ def require_same_architecture(model: Callable, spec: Mapping[str, Any]) -> None:
     """Refuse a model that has the shapes of the fitted one, but would predict otherwise."""
     fitted, given = spec.get("mlp", {}), model_spec(model).get("mlp", {})
     for key, wording in _ARCHITECTURE.items():
-        if fitted and given and fitted.get(key) != given.get(key):
+        if fitted and given and json.dumps(fitted.get(key)) != json.dumps(given.get(key)):
             raise ValueError(
                 f"The draws are from another architecture: its {wording} {fitted.get(key)}, and "
                 f"the model's {wording} {given.get(key)}. Pass the model that produced the draws."
             )
+
+
+def network_weights(model: Any, spec: Mapping[str, Any], sites: Collection[str]) -> list[str]:
+    """List the weight sites of an MLP that is at hand or that `spec` describes; else none."""
+    return weight_sites(sites) if is_network(model) or "mlp" in spec else []
 
 
 def weight_sites(sites: Collection[str]) -> list[str]:

@@ -6,10 +6,9 @@ from typing import Any
 
 from bnn_ppl.models.dispatch import (
     from_spec,
-    is_network,
     lacks_activation,
-    make_problem,
-    weight_sites,
+    network_weights,
+    restored_problem,
 )
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.models.mlp.model import MLP
@@ -44,9 +43,7 @@ def has_callable_activation(idata: Any) -> bool:
 def parameter_names(idata: Any, model: Any = None) -> list[str] | None:
     """Name a result's parameters: an MLP's weights, or latent sites but no deterministic ones."""
     sites, metadata = site_values(idata), read_metadata(idata)
-    names = metadata.get("latents", ())
-    if is_network(model) or "mlp" in metadata.get("model", {}):
-        names = weight_sites(sites)
+    names = metadata.get("latents") or network_weights(model, metadata.get("model", {}), sites)
     return [name for name in names if name in sites] or None
 
 
@@ -67,10 +64,13 @@ def stored_data(idata: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
 def stored_problem(idata: Any, model: Any) -> Problem | None:
     """Bind an MLP to the training rows in a result; None for another model, or without the rows."""
     x, others, observed = stored_data(idata)
-    if not is_network(model) or x is None or "y" not in observed:
-        return None
-    problem = make_problem(model, (x, observed["y"], others.get("sample_weight")), {})
-    problem.columns = read_metadata(idata).get("columns", {})
+    problem = (
+        None
+        if x is None or "y" not in observed
+        else restored_problem(model, x, observed["y"], others)
+    )
+    if problem is not None:
+        problem.columns = read_metadata(idata).get("columns", {})
     return problem
 
 

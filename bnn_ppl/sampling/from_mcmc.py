@@ -8,7 +8,7 @@ import numpy as np
 from numpyro.infer import MCMC
 
 from bnn_ppl.diagnostics.checks import check_fit, remember
-from bnn_ppl.models.dispatch import is_network, make_problem
+from bnn_ppl.models.dispatch import make_problem
 from bnn_ppl.results.convert import build
 from bnn_ppl.results.specs import kernel_model
 
@@ -42,7 +42,7 @@ def to_arviz(mcmc: MCMC, *, log_likelihood: bool = False) -> Any:
     # NumPyro has no public way to ask a run for its data.
     problem = make_problem(kernel_model(kernel), mcmc._args, mcmc._kwargs)
     idata = build(problem, kernel, settings, fields, with_log_likelihood=log_likelihood)
-    return idata if is_network(problem.model) else remember(idata, check_fit(idata, problem))
+    return idata if problem.can_be_rebuilt else remember(idata, check_fit(idata, problem))
 
 
 def _require_sampling(mcmc: MCMC, draws: Any) -> None:

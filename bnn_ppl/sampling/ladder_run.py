@@ -17,7 +17,7 @@ from bnn_ppl.results.metadata import read_metadata, stored_model, stored_problem
 from bnn_ppl.results.specs import describe
 from bnn_ppl.runtime.compile import Recent
 from bnn_ppl.sampling.plan import make_plan
-from bnn_ppl.sampling.run import Run
+from bnn_ppl.sampling.run import run_chains
 
 _USUAL_RUNGS, _MOST_RUNGS = 16, 64
 _LENGTHS: dict[str, Any] = {"num_warmup": 300, "max_samples": 1000}
@@ -86,11 +86,11 @@ def _temper(problem: Problem, seed: int) -> Any:
     def run(num_rungs: int, **lengths: Any) -> Any:
         plan = make_plan(Pace(), seed=seed, progress_bar="auto", **lengths)
         kernel = ParallelTempering(problem.model, num_rungs=num_rungs)
-        return Run(kernel, problem, plan).finish(wants_verdict=True)
+        return run_chains(kernel, problem, plan, wants_verdict=True)
 
     # A short trial measures the barrier, which sets the number of rungs.
-    barrier = run(_USUAL_RUNGS, num_warmup=100, num_samples=20, num_chains=2)[1].barrier
+    barrier = run(_USUAL_RUNGS, num_warmup=100, num_samples=20, num_chains=2).report.barrier
     # Near a rejection rate of 1 the measured barrier understates the true one: undo that.
     pairs = _USUAL_RUNGS - 1
     wanted = math.ceil(-1.3 * pairs * math.log(max(1 - barrier / pairs, 0.01)))
-    return run(min(max(wanted, _USUAL_RUNGS), _MOST_RUNGS), **_LENGTHS)[0]
+    return run(min(max(wanted, _USUAL_RUNGS), _MOST_RUNGS), **_LENGTHS).idata

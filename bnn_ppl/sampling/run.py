@@ -1,22 +1,24 @@
 """One run from start to end: sample a stage, judge the draws, and decide whether to go on."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from numpyro.infer.mcmc import MCMCKernel
 
-from bnn_ppl.diagnostics.checks import check_fit, remember
+from bnn_ppl.diagnostics.advice import rung_advice
+from bnn_ppl.diagnostics.checks import check_fit, remember, sampler_health
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.optima import find_modes
 from bnn_ppl.diagnostics.univariate import mixing
-from bnn_ppl.diagnostics.verdict import ConvergenceReport
-from bnn_ppl.models.dispatch import is_network
+from bnn_ppl.diagnostics.verdict import ConvergenceReport, ConvergenceWarning
+from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.convert import build, require_room_for_log_likelihood
 from bnn_ppl.results.groups import site_values, to_groups
@@ -37,8 +39,35 @@ from bnn_ppl.sampling.stopping import Stage, first_stage, look_ahead
 _COPIES = 4
 
 
-class Run:
-    """A kernel, a problem and a plan. The constructor traces, and starts to compile."""
+class Fit(NamedTuple):
+    """A finished run: its draws, and their report if one was made."""
+
+    idata: Any
+    report: ConvergenceReport | None
+    plan: Plan
+    # Whether we chose the sampler or the length, and so owe the user a warning if it fell short.
+    is_promised: bool
+
+    def warn(self) -> None:
+        """Warn, at the caller's caller, of a missed verdict or of a ladder that is too short."""
+        report, stats = self.report, to_groups(self.idata).get("sample_stats", {})
+        health = sampler_health(site_values(stats))
+        message = rung_advice(health.get("barrier"), health.get("num_rungs"), self.plan.caller)
+        if report is not None and (self.is_promised or report.hint == "time"):
+            is_met = report.converged if self.plan.until == "converged" else report.stable
+            message = message if is_met else report.warning
+        if message:
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def run_chains(kernel: MCMCKernel, problem: Problem, plan: Plan, wants_verdict: bool) -> Fit:
+    """Sample in stages until the plan is met. `sample` and the estimators both end here."""
+    idata, report = _Stages(kernel, problem, plan).finish(wants_verdict)
+    return Fit(idata, report, plan, wants_verdict or plan.is_open_ended)
+
+
+class _Stages:
+    """A run under way. The constructor traces, and starts to compile."""
 
     def __init__(self, kernel: MCMCKernel, problem: Problem, plan: Plan) -> None:
         if kernel.is_ensemble_kernel:  # its chains move together, so none can join later
@@ -56,7 +85,7 @@ class Run:
         """Sample, and return the result with its report if one was made."""
         plan = self._plan
         # A file cannot rebuild the user's own model, so its verdict must be made now and stored.
-        wants_verdict |= plan.is_open_ended or not is_network(self._problem.model)
+        wants_verdict |= plan.is_open_ended or not self._problem.can_be_rebuilt
         with ExitStack() as stack:
             log = self._resume(stack)
             pool = plan.executor or self._local_pool(stack)
@@ -134,6 +163,8 @@ class Run:
         }
         settings |= {"caller": plan.caller} if plan.caller != "sample" else {}
         settings |= {"out_of_time": self._out_of_time} if self._out_of_time else {}
+        if isinstance(self._job.kernel, Kernel) and "num_steps" in self._job.kernel.statistics:
+            settings |= {"gradient": self._problem.gradient_source()}
         if self._out_of_time == "warm-up":
             draws, warmup = self._runner.latest_fields(), None
         else:

@@ -9,17 +9,13 @@ from typing import Any
 
 from numpyro.infer.mcmc import MCMCKernel
 
-from bnn_ppl.diagnostics.advice import rung_advice
-from bnn_ppl.diagnostics.checks import sampler_health
-from bnn_ppl.diagnostics.verdict import ConvergenceReport, ConvergenceWarning
 from bnn_ppl.kernels.base import Pace
 from bnn_ppl.models.dispatch import make_problem
-from bnn_ppl.results.groups import site_values, to_groups
 from bnn_ppl.results.specs import kernel_model
 from bnn_ppl.runtime.tracing import refuse_fork
 from bnn_ppl.sampling.choice import default_kernel
-from bnn_ppl.sampling.plan import Plan, make_plan
-from bnn_ppl.sampling.run import Run
+from bnn_ppl.sampling.plan import make_plan
+from bnn_ppl.sampling.run import run_chains
 
 
 def sample(
@@ -140,19 +136,6 @@ def sample(
     )
     for message, _ in problem.saturations():
         warnings.warn(f"{message}. Standardize it.", stacklevel=2)
-    idata, report = Run(kernel, problem, plan).finish(wants_verdict=is_bare)
-    is_promised = is_bare or plan.is_open_ended or (report is not None and report.hint == "time")
-    warn_of_verdict(idata, report if is_promised else None, plan)
-    return idata
-
-
-def warn_of_verdict(idata: Any, report: ConvergenceReport | None, plan: Plan) -> None:
-    """Warn, at the caller's caller, if a fit fell short of its plan or its ladder is too short."""
-    health = sampler_health(site_values(to_groups(idata).get("sample_stats", {})))
-    message = rung_advice(health.get("barrier"), health.get("num_rungs"), plan.caller)
-    if report is not None and not (
-        report.converged if plan.until == "converged" else report.stable
-    ):
-        message = report.warning
-    if message:
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    fit = run_chains(kernel, problem, plan, wants_verdict=is_bare)
+    fit.warn()
+    return fit.idata

@@ -5,12 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
-from jax import Array
 
+from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.checks import check_labels
-from bnn_ppl.models.families.base import Family
+from bnn_ppl.models.families.base import Family, Head, Heads
+from bnn_ppl.models.families.sites import Sites
 
 # With more classes than this, a reduction beats an unrolled loop.
 _FEW_CLASSES = 12
@@ -20,6 +20,11 @@ class Classes(Family):
     """Bernoulli labels for one output, and Categorical labels for several."""
 
     has_spread = False
+
+    @property
+    def heads(self) -> list[Head]:
+        """The logits, which count as one head with a target for each class."""
+        return [Head("logits")]
 
     @property
     def ignores_shift(self) -> bool:
@@ -35,14 +40,13 @@ class Classes(Family):
         """Return one label in 0..K-1 per row."""
         return check_labels(y, rows, max(2, self.num_targets))
 
-    def check_fit(self, y: np.ndarray) -> None:
+    def check_fit(self, rows: Batch) -> None:
         """Accept any labels: even a single class has a proper posterior."""
 
-    def distribution(self, outputs: Array, latents: dict[str, Array]) -> dist.Distribution:
-        """Give the labels' distribution for logits shaped (outputs, rows)."""
-        if self.num_targets == 1:
-            return _Bernoulli(outputs[0], validate_args=False)
-        return _Categorical(outputs.T, validate_args=False)
+    def distribution(self, heads: Heads, latents: Sites, rows: Batch) -> dist.Distribution:
+        """Give the labels' distribution."""
+        kind = _Bernoulli if self.num_targets == 1 else _Categorical
+        return kind(heads["logits"], validate_args=False)
 
     def prediction(self, distribution: dist.Distribution) -> tuple[str, Array]:
         """Give the class probabilities."""

@@ -1,16 +1,19 @@
 """Likelihoods for counts. The network's output is the logarithm of the mean."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
 from jax.scipy.special import gammaln
+from numpyro.distributions.constraints import positive
 
-from bnn_ppl.models.families.base import Family
-from bnn_ppl.models.sites import Site
+from bnn_ppl.data.batch import Array, Batch
+from bnn_ppl.models.families.base import Family, Heads
+from bnn_ppl.models.families.sites import Site, Sites
+from bnn_ppl.runtime.checks import number_between
 
 # Past this logarithm float32 overflows, and the gradient with it.
 _LARGEST_LOG = 40.0
@@ -18,28 +21,46 @@ _LARGEST_LOG = 40.0
 _STIRLING_FROM = 50.0
 
 
+@dataclass(frozen=True)
 class Poisson(Family):
-    """Poisson counts."""
+    """Poisson counts, whose mean is ``typical * exposure * exp(output)``."""
+
+    typical: float | tuple[float, ...] = 1.0  # one, or one for each target
 
     has_spread = False
+    takes_exposure = True
+    expects = "counts must be whole numbers from 0, not negative or fractional"
 
-    def check(self, y: Any, rows: int) -> Any:
-        """Return the targets as an array, or name the first row that is not a count."""
-        counts = super().check(y, rows)
-        if isinstance(counts, np.ndarray) and (broken := (counts < 0) | (counts % 1 != 0)).any():
-            place = tuple(np.argwhere(broken)[0])
-            raise ValueError(
-                f"y has {counts[place]:g} at row {place[0]}, and counts must be whole numbers from "
-                "0, not negative or fractional. Correct that row, or use likelihood='normal'."
-            )
-        return counts
+    def __post_init__(self) -> None:
+        for value in np.broadcast_to(self.typical, self.num_targets):
+            number_between("likelihood_options['typical']", value)
 
-    def distribution(self, outputs: Array, latents: dict[str, Array]) -> dist.Distribution:
-        """Give the targets' distribution, by row, for outputs shaped (outputs, rows)."""
-        return self.joined(_Poisson(self._exp(outputs), validate_args=False))
+    def distribution(self, heads: Heads, latents: Sites, rows: Batch) -> dist.Distribution:
+        """Give the distribution of each target of each row."""
+        return _Poisson(self._mean(heads, rows), validate_args=False)
 
-    def _exp(self, outputs: Array) -> Array:
-        return jnp.exp(jnp.clip(self.by_row(outputs), -_LARGEST_LOG, _LARGEST_LOG))
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
+        """Mark the targets that are not counts."""
+        return (y < 0) | (y % 1 != 0)
+
+    def has_mass(self, y: np.ndarray) -> np.ndarray:
+        """Mark all targets: a count has a probability."""
+        return np.ones(y.shape, bool)
+
+    def fit_options(self, rows: Batch) -> dict[str, Any]:
+        """Centre the prior on the observed rate; rounding lets similar tables share a program."""
+        exposure = np.average(
+            rows.extras.get("exposure", 1.0 + 0 * rows.weight), weights=rows.weight
+        )
+        rates = np.average(rows.target, axis=0, weights=rows.weight) / exposure
+        typical = 4 ** np.round(np.log2(np.ravel(rates)) / 2)
+        return {"typical": tuple(typical.tolist())} if (typical != 1).any() else {}
+
+    def _mean(self, heads: Heads, rows: Batch) -> Array:
+        mean = safe_exp(heads["mean"]) * self.exposure_of(rows)
+        if self.typical == 1.0:
+            return mean
+        return mean * jnp.broadcast_to(jnp.asarray(self.typical, mean.dtype), mean.shape)
 
 
 class NegativeBinomial(Poisson):
@@ -49,14 +70,19 @@ class NegativeBinomial(Poisson):
 
     def sites(self) -> list[Site]:
         """List the family's own latent sites."""
-        return [Site("concentration", self.target_axes, scale=1.5, loc=1.5, positive=True)]
+        return [Site("concentration", self.target_axes, scale=1.5, loc=1.5, support=positive)]
 
-    def distribution(self, outputs: Array, latents: dict[str, Array]) -> dist.Distribution:
-        """Give the targets' distribution, by row, for outputs shaped (outputs, rows)."""
-        mean, concentration = self._exp(outputs[: self.num_targets]), latents["concentration"][None]
+    def distribution(self, heads: Heads, latents: Sites, rows: Batch) -> dist.Distribution:
+        """Give the distribution of each target of each row."""
+        concentration = latents["concentration"][None]
         if self.heteroscedastic:
-            concentration = concentration / self._exp(outputs[self.num_targets :])
-        return self.joined(_NegativeBinomial(mean, concentration, validate_args=False))
+            concentration = concentration / safe_exp(heads["spread"])
+        return _NegativeBinomial(self._mean(heads, rows), concentration, validate_args=False)
+
+
+def safe_exp(values: Array) -> Array:
+    """Exponentiate, without reaching 0 or infinity."""
+    return jnp.exp(jnp.clip(values, -_LARGEST_LOG, _LARGEST_LOG))
 
 
 # The textbook densities subtract terms of size y log y, which leaves float32 no digits for large
@@ -65,8 +91,10 @@ class _Poisson(dist.Poisson):
     def log_prob(self, value: Any) -> Array:
         rate, y = jnp.broadcast_arrays(self.rate, jnp.asarray(value, float))
         some = jnp.maximum(y, 1.0)
-        positive = -_deviance(some, rate) - _stirling_error(some) - jnp.log(2 * math.pi * some) / 2
-        return _within_support(jnp.where(y > 0, positive, -rate), y)
+        above_zero = (
+            -_deviance(some, rate) - _stirling_error(some) - jnp.log(2 * math.pi * some) / 2
+        )
+        return _within_support(jnp.where(y > 0, above_zero, -rate), y)
 
 
 class _NegativeBinomial(dist.NegativeBinomial2):
@@ -76,7 +104,7 @@ class _NegativeBinomial(dist.NegativeBinomial2):
         )
         some = jnp.maximum(y, 1.0)
         total = some + k
-        positive = (
+        above_zero = (
             _stirling_error(total)
             - _stirling_error(k)
             - _stirling_error(some)
@@ -84,7 +112,7 @@ class _NegativeBinomial(dist.NegativeBinomial2):
             - _deviance(k, total * (rate / (1 + rate)))
             + jnp.log(k / (2 * math.pi * total * some)) / 2
         )
-        return _within_support(jnp.where(y > 0, positive, -k * jnp.log1p(1 / rate)), y)
+        return _within_support(jnp.where(y > 0, above_zero, -k * jnp.log1p(1 / rate)), y)
 
 
 def _deviance(count: Array, mean: Array) -> Array:

@@ -5,52 +5,57 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax import Array
 from jax.scipy.special import gammaln
+from numpyro.distributions.constraints import positive
 
-from bnn_ppl.models.families.base import Family
-from bnn_ppl.models.sites import Site
+from bnn_ppl.data.batch import Array, Batch
+from bnn_ppl.models.families.base import Family, Heads
+from bnn_ppl.models.families.sites import Site, Sites
 
 # A noise head cannot go below this share of sigma, or it would collapse onto single rows.
 NOISE_FLOOR = 0.05
 
 
 class Normal(Family):
-    """Normal noise, with a learned ``sigma`` for each target."""
+    """Normal noise, with a learned ``sigma`` for each target. Subclass it for another `noise`."""
 
     wants_standardized = True
 
     def sites(self) -> list[Site]:
         """List the family's own latent sites."""
-        return [Site("sigma", self.target_axes, scale=1.5, loc=-1.0, positive=True)]
+        return [Site("sigma", self.target_axes, scale=1.5, loc=-1.0, support=positive)]
 
-    def distribution(self, outputs: Array, latents: dict[str, Array]) -> dist.Distribution:
-        """Give the targets' distribution, by row, for outputs shaped (outputs, rows)."""
-        return self.joined(dist.Normal(*self._loc_and_scale(outputs, latents), validate_args=False))
+    def distribution(self, heads: Heads, latents: Sites, rows: Batch) -> dist.Distribution:
+        """Give the distribution of each target of each row."""
+        return self.noise(heads["mean"], latents["sigma"][None] * spread_factor(heads), latents)
 
-    def _loc_and_scale(self, outputs: Array, latents: dict[str, Array]) -> tuple[Array, Array]:
-        scale = latents["sigma"][None]
-        if self.heteroscedastic:
-            scale = scale * (NOISE_FLOOR + jnp.exp(self.by_row(outputs[self.num_targets :])))
-        return self.by_row(outputs[: self.num_targets]), scale
+    def noise(self, loc: Array, scale: Array, latents: Sites) -> dist.Distribution:
+        """Give the distribution with this location and scale."""
+        return dist.Normal(loc, scale, validate_args=False)
 
 
 class StudentT(Normal):
     """Student-t noise. Its learned ``df`` stays above 2, so that the variance exists."""
 
+    resists_outliers = True
+
     def sites(self) -> list[Site]:
         """List the family's own latent sites."""
-        excess = Site("df_above_2", self.target_axes, scale=1.0, loc=2.0, positive=True)
+        excess = Site("df_above_2", self.target_axes, scale=1.0, loc=2.0, support=positive)
         return [*super().sites(), excess]
 
-    def derived(self, latents: dict[str, Array]) -> dict[str, Array]:
+    def derived(self, latents: Sites) -> Sites:
         """Compute the degrees of freedom."""
         return {"df": 2 + latents["df_above_2"]}
 
-    def distribution(self, outputs: Array, latents: dict[str, Array]) -> dist.Distribution:
-        """Give the targets' distribution, by row, for outputs shaped (outputs, rows)."""
-        df, (loc, scale) = self.derived(latents)["df"][None], self._loc_and_scale(outputs, latents)
-        return self.joined(_StudentT(df, loc, scale, validate_args=False))
+    def noise(self, loc: Array, scale: Array, latents: Sites) -> dist.Distribution:
+        """Give the distribution with this location and scale."""
+        return _StudentT(self.derived(latents)["df"][None], loc, scale, validate_args=False)
+
+
+def spread_factor(heads: Heads) -> Array | float:
+    """Give the factor by which a noise head, if there is one, widens each row's distribution."""
+    return NOISE_FLOOR + jnp.exp(heads["spread"]) if "spread" in heads else 1.0
 
 
 class _StudentT(dist.StudentT):

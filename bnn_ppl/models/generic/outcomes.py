@@ -4,32 +4,21 @@ Each statistic takes the distribution, the observed values (or None) and a rando
 arrays whose first axis is the rows.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
 from bnn_ppl.models.families.classes import class_probabilities
+from bnn_ppl.models.families.laws import Law, law_of
 
 _BINARY = (dist.BernoulliLogits, dist.BernoulliProbs)
 _CLASSES = (*_BINARY, dist.CategoricalLogits, dist.CategoricalProbs)
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
 _SIMULATIONS = 128
-
-# SciPy's name for a distribution, and its arguments there. Others' quantiles are simulated.
-_LAWS: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
-    dist.Normal: ("norm", lambda d: (d.loc, d.scale)),
-    dist.StudentT: ("t", lambda d: (d.df, d.loc, d.scale)),
-    dist.Laplace: ("laplace", lambda d: (d.loc, d.scale)),
-    dist.LogNormal: ("lognorm", lambda d: (d.scale, 0.0, jnp.exp(d.loc))),
-    dist.Gamma: ("gamma", lambda d: (d.concentration, 0.0, 1 / d.rate)),
-    dist.Exponential: ("expon", lambda d: (0.0, 1 / d.rate)),
-    dist.Beta: ("beta", lambda d: (d.concentration1, d.concentration0)),
-    dist.Poisson: ("poisson", lambda d: (d.rate,)),
-    dist.GammaPoisson: ("nbinom", lambda d: (d.concentration, d.rate)),
-}
 
 
 class Outcome(NamedTuple):
@@ -38,15 +27,15 @@ class Outcome(NamedTuple):
     shape: tuple[int, ...]  # of one row's observation
     num_classes: int | None
     is_bernoulli: bool
-    law: str | None  # SciPy's name
+    law: int  # the number of arrays in its `Law`; 0 if it has none, so quantiles are simulated
 
     @classmethod
     def of(cls, distribution: dist.Distribution) -> "Outcome":
         """Describe a distribution whose first axis is the rows."""
         base, shape = _unwrapped(distribution), distribution.shape()[1:]
         classes = class_probabilities(base).shape[-1] if isinstance(base, _CLASSES) else None
-        law = next((name for kind, (name, _) in _LAWS.items() if isinstance(base, kind)), None)
-        return cls(() if shape == (1,) else shape, classes, isinstance(base, _BINARY), law)
+        size = len(jax.tree.leaves(law_of(base)))
+        return cls(() if shape == (1,) else shape, classes, isinstance(base, _BINARY), size)
 
 
 def probabilities(distribution: dist.Distribution, y: Any, key: Array) -> Array:
@@ -83,11 +72,9 @@ def centre_and_spread(distribution: dist.Distribution, y: Any, key: Array) -> tu
     return _by_row(distribution, base.loc), jnp.where(variance < jnp.inf, jnp.sqrt(variance), scale)
 
 
-def law_arguments(distribution: dist.Distribution, y: Any, key: Array) -> tuple[Array, ...]:
-    """Give the arguments of `Outcome.law`; for a negative binomial, the odds in place of p."""
-    base = _unwrapped(distribution)
-    read = next(read for kind, (_, read) in _LAWS.items() if isinstance(base, kind))
-    return tuple(_by_row(distribution, values) for values in read(base))
+def law(distribution: dist.Distribution, y: Any, key: Array) -> Law:
+    """Give the distribution in the form that SciPy evaluates."""
+    return jax.tree.map(partial(_by_row, distribution), law_of(_unwrapped(distribution)))
 
 
 def simulate(distribution: dist.Distribution, y: Any, key: Array) -> Array:

@@ -41,7 +41,7 @@ class Predictor(ABC):
     outcome: Outcome
     num_rows: int
     _inputs: Any  # arrays or tables, each with one entry per row
-    _key: Hashable = None  # settles what the model computes, if anything does
+    _key: Hashable = None  # equal for models that are sure to compute the same
     _is_traceable = True  # False if the model does NumPy or pandas work on its inputs
     _is_rowwise = True  # False if a row's prediction depends on the other rows
 
@@ -87,7 +87,9 @@ class Predictor(ABC):
         """
         rows = np.arange(self.num_rows) if rows is None else np.asarray(rows)
         total = len(next(iter(draws.values())))
-        width = math.prod(self.outcome.shape) * (self.outcome.num_classes or 4)
+        width = math.prod(self.outcome.shape) * (
+            self.outcome.num_classes or max(self.outcome.law, 4)
+        )
         room = _BLOCK_VALUES // (total * width)
         # Inputs that cannot be traced are compiled into the program, so batches should be few.
         step = _batch_size(_ROW_BATCHES, min(room, 4 * len(rows))) if self._is_traceable else room

@@ -22,6 +22,9 @@ from bnn_ppl.runtime.compile import Compiled, Traced
 from bnn_ppl.runtime.tracing import refuse_mask
 
 MOST_PARAMETERS = 10**7
+# Past either size, tempering takes many minutes to converge, if it ever does.
+LARGE_WEIGHTS = 200
+LARGE_WORK = 500_000  # rows x weights
 
 
 class Problem:
@@ -41,8 +44,9 @@ class Problem:
         The column names of `x` and `y`, if they were tables.
     """
 
-    # Whether the model's spec settles what it computes, so that a file can rebuild it.
-    is_declared = False
+    is_network = False  # whether the model is an MLP
+    is_declared = False  # whether it runs no code of the user's
+    can_be_rebuilt = False  # whether a result holds its arguments and its data
 
     def __init__(self, model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         self.model, self.args, self.kwargs = model, tuple(args), dict(kwargs)
@@ -98,6 +102,16 @@ class Problem:
         return sum(len(np.atleast_1d(values)) for values in self.observed.values())
 
     @property
+    def num_weights(self) -> int:
+        """The number of values that each row's density depends on."""
+        return self.dim
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is past the size at which tempering converges in reasonable time."""
+        return self.num_weights > LARGE_WEIGHTS or self.num_weights * self.num_rows > LARGE_WORK
+
+    @property
     def predicts_from(self) -> list[str]:
         """The sites that a prediction needs."""
         return self.latents
@@ -117,6 +131,10 @@ class Problem:
         }
         memo |= {"columns": self.columns, "targets": self._targets}
         return {key: value for key, value in memo.items() if value}
+
+    def gradient_source(self) -> str | None:
+        """Say what computes the gradient, where there is a choice."""
+        return None
 
     def pointwise(self) -> Callable[[Any], dict[str, Any]]:
         """Give a function from a batch of draws to each observation's log-likelihood."""

@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_sample
 from numpyro.infer.util import compute_log_probs, constrain_fn, potential_energy
 
+from bnn_ppl.data.frames import num_rows
 from bnn_ppl.models.generic.traces import seeded
 
 
@@ -65,6 +66,21 @@ class Target:
             else:
                 log_prior += value
         return Point(position, log_prior, log_likelihood)
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows that `gradient` picks from: those of the first argument."""
+        return num_rows(self._args[0])
+
+    def gradient(self, position: Array, rows: Array | None = None) -> Array:
+        """Give the gradient of the log density, or its unbiased estimate from some `rows`.
+
+        `rows` are positions drawn evenly below `num_rows`. The model's rows must be independent.
+        """
+        part, factor = (
+            (self, 1.0) if rows is None else (self._on_rows(rows), self.num_rows / len(rows))
+        )
+        return jax.grad(lambda z: part.evaluate(z).log_density(factor))(position)
 
     def draw(self, key: Array, init_strategy: Callable = init_to_sample) -> Array:
         """Draw a starting position by one of NumPyro's init strategies."""
@@ -133,6 +149,12 @@ class Target:
                 f"{sampler} cannot temper this model: it has no likelihood (no site with obs= "
                 "and no factor). Pass the observed data, or use numpyro.infer.NUTS(model)."
             )
+
+    def _on_rows(self, rows: Array) -> "Target":
+        def pick(leaf: Any) -> Any:
+            return jnp.asarray(leaf)[rows] if np.shape(leaf)[:1] == (self.num_rows,) else leaf
+
+        return Target(self.model, *jax.tree.map(pick, (self._args, self._kwargs)))
 
     def _trace(self, key: Array, init_strategy: Callable | None) -> dict[str, Any]:
         model = handlers.seed(self.model, key)

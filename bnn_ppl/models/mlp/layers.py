@@ -1,13 +1,15 @@
-"""The forward pass, with rows on the last axis so that the CPU vectorizes over them."""
+"""What a layer computes, with rows on the last axis so that the CPU vectorizes over them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
-Activation = str | Callable[[Array], Array]
+from bnn_ppl.data.batch import Array
+
+Activation = str | Callable[[Any], Any]
 
 
 @jax.custom_jvp
@@ -22,7 +24,7 @@ def _smelu_slope(g: Array) -> Array:
 
 _smelu.defjvps(lambda tangent, _, g: tangent * _smelu_slope(g))
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
@@ -46,18 +48,15 @@ def activation_name(activation: Activation) -> Activation:
     return next((name for name, known in ACTIVATIONS.items() if known is activation), activation)
 
 
-def forward(
-    layers: Sequence[tuple[Array, Array]], activations: Sequence[Activation], columns: Array
-) -> Array:
-    """Map features shaped (inputs, rows) to outputs shaped (outputs, rows)."""
-    h = columns
-    for (weight, bias), activation in zip(layers[:-1], activations, strict=True):
-        function = ACTIVATIONS[activation] if isinstance(activation, str) else activation
-        h = function(_affine(weight, bias, h))
-    return _affine(*layers[-1], h)
+def activate(activation: Activation | None, values: Array) -> Array:
+    """Apply an activation, if there is one."""
+    if activation is None:
+        return values
+    return (ACTIVATIONS[activation] if isinstance(activation, str) else activation)(values)
 
 
-def _affine(weight: Array, bias: Array, h: Array) -> Array:
+def affine(weight: Array, bias: Array, h: Array) -> Array:
+    """Compute ``weight @ h + bias`` for `h` shaped (inputs, rows)."""
     if max(weight.shape) <= _NARROW_SIDE and weight.size <= _NARROW_WEIGHTS:
         return _narrow_affine(weight, bias, h)
     # By default a GPU rounds the factors to 10 bits, which would blur the accept step.

@@ -5,22 +5,22 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.checks import check_features, check_sample_weight
 from bnn_ppl.models.families import FAMILIES, Classes, Family
-from bnn_ppl.models.mlp.layers import ACTIVATIONS, Activation, activation_name, forward
-from bnn_ppl.models.mlp.priors import Prior
-from bnn_ppl.models.mlp.rows import Rows, weighted_sum
-from bnn_ppl.models.sites import Site
+from bnn_ppl.models.mlp.layers import ACTIVATIONS, Activation, activation_name
+from bnn_ppl.models.mlp.network import Network
 from bnn_ppl.runtime.checks import fits_in_memory, number_between, one_of, seed_number, whole_number
+
+_WEIGHT = r"(W|b|effects)\d+"
 
 
 @dataclass(frozen=True, init=False)
@@ -29,7 +29,8 @@ class MLP:
 
     Layer ``j`` computes ``Wj @ h + bj``. The sites are ``W1, b1, W2, ...`` and ``y``. Called
     without `y`, the model also records the class probabilities as the site ``probs``, or for
-    other targets their ``mean``.
+    other targets their ``mean``. Any ``codes``, ``exposure`` and ``event`` are keyword arguments
+    with one entry a row, which `sample` and the prediction functions take as ``model_kwargs``.
 
     Parameters
     ----------
@@ -46,13 +47,21 @@ class MLP:
     hierarchical : bool
         Multiply layer ``j`` by a learned ``scalej ~ LogNormal(0, 1)``. The latent sites are
         then ``scalej``, ``Wj_raw`` and ``bj_raw``, and ``Wj`` and ``bj`` are deterministic.
-    likelihood : {"normal", "student_t", "poisson", "negative_binomial"}, optional
-        For real targets or counts. Left out, the targets are classes.
+    likelihood : str, optional
+        "normal", "student_t", "poisson", or another of those in docs/models.md. Left out, the
+        targets are classes.
     heteroscedastic : bool
         Let the spread depend on the inputs, through one more output for each target.
     relevance : bool, or a sequence with each input's group
         Automatic relevance determination: multiply each input's weights, or each group's, by a
         learned ``relevance``, under a shared ``input_scale``.
+    likelihood_options : dict, optional
+        Settings of the likelihood, such as the ``values`` of an ordinal one.
+    exposure : bool
+        Make the mean of a count or an amount proportional to each row's ``exposure``.
+    levels : sequence of int
+        The number of levels in each column of integer ``codes``. Each level adds its own
+        ``effectsk`` to the output, shrunk by its column's learned ``level_scalek``.
     """
 
     layers: tuple[int, ...]
@@ -64,6 +73,9 @@ class MLP:
     likelihood: str | None = None
     heteroscedastic: bool = False
     relevance: bool | tuple[Any, ...] = False
+    likelihood_options: tuple[tuple[str, Any], ...] = ()
+    exposure: bool = False
+    levels: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -76,6 +88,9 @@ class MLP:
         likelihood: str | None = None,
         heteroscedastic: bool = False,
         relevance: bool | Sequence[Any] = False,
+        likelihood_options: Mapping[str, Any] | None = None,
+        exposure: bool = False,
+        levels: Sequence[int] = (),
     ) -> None:
         if np.ndim(layers) != 1 or len(layers) < 2:
             raise ValueError(
@@ -88,55 +103,62 @@ class MLP:
             if not callable(function):
                 one_of("activation", function, ACTIVATIONS)
         variances = _per_layer("prior_variance", prior_variance, len(widths) - 1, "weight matrix")
-        one_of("fan_in", fan_in, (False, True))
-        one_of("hierarchical", hierarchical, (False, True))
-        one_of("heteroscedastic", heteroscedastic, (False, True))
+        flags = {"fan_in": fan_in, "hierarchical": hierarchical}
+        flags |= {"heteroscedastic": heteroscedastic, "exposure": exposure}
+        for name, flag in flags.items():
+            one_of(name, flag, (False, True))
         one_of("likelihood", likelihood, FAMILIES)
-        if heteroscedastic and not FAMILIES[likelihood].has_spread:
-            others = [name for name, family in FAMILIES.items() if family.has_spread]
-            raise ValueError(
-                f"heteroscedastic=True needs a spread to vary, and likelihood={likelihood!r} has "
-                f"none. Choose among {others}."
-            )
+        options = {k: _hashable(v) for k, v in dict(likelihood_options or {}).items()}
         vars(self).update(
             layers=widths,
             activation=tuple(map(activation_name, activations)),
             prior_variance=tuple(number_between("prior_variance", v) for v in variances),
-            fan_in=bool(fan_in),
-            hierarchical=bool(hierarchical),
             likelihood=likelihood,
-            heteroscedastic=bool(heteroscedastic),
             relevance=_input_groups(relevance, widths[0]),
+            likelihood_options=tuple(sorted(options.items())),
+            levels=tuple(whole_number("levels", count) for count in np.ravel(levels).tolist()),
+            **{name: bool(flag) for name, flag in flags.items()},
         )
+        _check_family(self)
 
-    def __call__(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
+    def __call__(self, x: Any, y: Any = None, sample_weight: Any = None, **columns: Any) -> None:
         """Run the model on features shaped (rows, inputs) and, if given, targets and weights."""
-        rows = read_rows(self, x, y, sample_weight)
-        sites = {s.name: numpyro.sample(s.name, s.distribution()) for s in latent_sites(self)}
-        for name, value in derived_sites(self, sites).items():
+        network, rows = self.network, read_rows(self, x, y, sample_weight, **columns)
+        sites = {s.name: numpyro.sample(s.name, s.distribution()) for s in network.latent_sites()}
+        for name, value in network.derived(sites).items():
             sites[name] = numpyro.deterministic(name, value)
         if rows.in_blocks:
-            numpyro.factor("y", log_likelihood(self, sites, rows))
+            numpyro.factor("y", network.log_likelihood(sites, rows))
             return
-        targets = target_distribution(self, sites, rows.columns)
-        if rows.targets is None:
+        targets = network.distribution(sites, rows)
+        if rows.target is None:
             numpyro.deterministic(*self.family.prediction(targets))
-        counted, scale = rows.weights, None
-        if not jnp.issubdtype(jnp.result_type(rows.weights), jnp.bool_):
-            counted = rows.weights > 0
-            scale = jnp.where(counted, rows.weights, 1.0)  # NumPyro refuses a scale of 0
-        with numpyro.plate("row", rows.columns.shape[1]), _scaled(scale):
-            numpyro.sample("y", targets.mask(counted), obs=rows.targets)
+        counted, scaled = True if rows.weight is None else rows.weight, nullcontext()
+        if not jnp.issubdtype(jnp.result_type(counted), jnp.bool_):
+            counted = rows.weight > 0  # NumPyro refuses a scale of 0, so those rows are masked
+            scaled = numpyro.handlers.scale(scale=jnp.where(counted, rows.weight, 1.0))
+        with numpyro.plate("row", rows.num_rows), scaled:
+            numpyro.sample("y", targets.mask(counted), obs=rows.target)
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        # What is cached below is rebuilt, so that a pickle names no private class.
+        return {k: v for k, v in vars(self).items() if k not in ("family", "network")}
+
+    @cached_property
     def family(self) -> Family:
         """The object behind `likelihood`. Its methods are not public."""
-        return FAMILIES[self.likelihood](self.layers[-1], self.heteroscedastic)
+        settings = (self.layers[-1], self.heteroscedastic, self.exposure)
+        return FAMILIES[self.likelihood](*settings, **dict(self.likelihood_options))
+
+    @cached_property
+    def network(self) -> Network:
+        """The object behind `layers` and the prior. Its methods are not public."""
+        return Network(self)
 
     @property
     def num_params(self) -> int:
-        """The number of weights and biases."""
-        return sum(site.size for site in Prior(self).raw.values())
+        """The number of weights and biases, with any effects of levels."""
+        return sum(map(math.prod, self.network.weight_shapes.values()))
 
     @property
     def num_classes(self) -> int:
@@ -162,7 +184,7 @@ class MLP:
         weights = select_weights(self, samples)
         batch = weights["b1"].shape[:-1]
         library = jnp if any(isinstance(w, jax.Array) for w in weights.values()) else np
-        sizes = [math.prod(shape) for shape in weight_shapes(self).values()]
+        sizes = [math.prod(shape) for shape in self.network.weight_shapes.values()]
         parts = [w.reshape(*batch, size) for w, size in zip(weights.values(), sizes, strict=True)]
         return library.concatenate(parts, axis=-1)
 
@@ -186,7 +208,7 @@ class MLP:
                 f"{self.num_params} parameters of MLP({list(self.layers)})."
             )
         weights, start = {}, 0
-        for name, shape in weight_shapes(self).items():
+        for name, shape in self.network.weight_shapes.items():
             stop = start + math.prod(shape)
             weights[name] = theta[..., start:stop].reshape(*theta.shape[:-1], *shape)
             start = stop
@@ -211,8 +233,10 @@ class MLP:
         rng = np.random.default_rng(seed_number(seed))
         what = f"{count:,} prior draws of {self.num_params:,} weights"
         fits_in_memory(what, 12 * count * self.num_params, "Lower num_samples.")
-        draws = {site.name: site.draw(rng, count) for site in latent_sites(self)}
-        draws |= derived_sites(self, draws)
+        draws: dict[str, Any] = {
+            site.name: site.draw(rng, count) for site in self.network.latent_sites()
+        }
+        draws |= self.network.derived(draws)
         return {name: values.astype(jnp.result_type(float)) for name, values in draws.items()}
 
 
@@ -223,48 +247,26 @@ def require_mlp(model: Any) -> MLP:
     return model
 
 
-def read_rows(model: MLP, x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
-    """Check a model call's arguments, which may be traced or already packed."""
-    if isinstance(x, Rows):
+def read_rows(model: MLP, x: Any, y: Any = None, sample_weight: Any = None, **given: Any) -> Batch:
+    """Check a model call's arguments, which may be traced or already a `Batch`."""
+    if isinstance(x, Batch):
         return x
-    x = check_features(x, model.layers[0])
+    x, extras = check_features(x, model.layers[0]), {}
+    for name, check, default in model.network.columns:
+        if (values := given.pop(name, None)) is None and default is None:
+            raise ValueError(
+                f"This MLP reads {name} for each row, and none was given. Pass "
+                f"model_kwargs={{{name!r}: ...}}, or {name}= to the model itself."
+            )
+        extras[name] = check(np.full(len(x), default) if values is None else values, len(x))
+    if given:
+        raise TypeError(
+            f"This MLP reads no {', '.join(given)}. Leave that out, or declare the model with "
+            "exposure=True, levels= or a likelihood that reads it."
+        )
     y = None if y is None else model.family.check(y, len(x))
-    return Rows(
-        x.T, y, True if sample_weight is None else check_sample_weight(sample_weight, len(x))
-    )
-
-
-def latent_sites(model: MLP) -> list[Site]:
-    """List the latent sites: the weights, their scales, and then the likelihood's own."""
-    return [*Prior(model).sites(), *model.family.sites()]
-
-
-def derived_sites(model: MLP, latents: dict[str, Any]) -> dict[str, Any]:
-    """Compute the deterministic sites from the latent ones."""
-    return Prior(model).derived(latents) | model.family.derived(latents)
-
-
-def weight_shapes(model: MLP) -> dict[str, tuple[int, ...]]:
-    """List the weight sites and their shapes, in the paper's order."""
-    return {name: site.shape for name, site in Prior(model).raw.items()}
-
-
-def target_distribution(model: MLP, sites: dict[str, Any], columns: Any) -> dist.Distribution:
-    """Give the targets' distribution for features shaped (inputs, rows)."""
-    layers = [(sites[f"W{j}"], sites[f"b{j}"]) for j in range(1, len(model.layers))]
-    outputs = forward(layers, model.activation, jnp.asarray(columns))
-    return model.family.distribution(outputs, sites)
-
-
-def log_densities(model: MLP, sites: dict[str, Any], rows: Rows) -> jax.Array:
-    """Give each row's log density."""
-    return target_distribution(model, sites, rows.columns).log_prob(rows.targets)
-
-
-def log_likelihood(model: MLP, sites: dict[str, Any], rows: Rows) -> jax.Array:
-    """Sum the rows' weighted log densities."""
-    needed = [*weight_shapes(model), *(site.name for site in model.family.sites())]
-    return weighted_sum(partial(log_densities, model), {name: sites[name] for name in needed}, rows)
+    weight = None if sample_weight is None else check_sample_weight(sample_weight, len(x))
+    return Batch(x.T, y, weight, extras)
 
 
 def in_axis_order(data: Any) -> Any:
@@ -273,15 +275,15 @@ def in_axis_order(data: Any) -> Any:
     hidden = [dim for dim in data.dims if re.fullmatch(r"hidden\d+", str(dim))]
     hidden.sort(key=lambda dim: -int(dim.removeprefix("hidden")))
     is_network = "W1" in getattr(data, "data_vars", ["W1"])
-    last = ["output", *hidden, "feature"] if is_network else []
+    last = ["output", *hidden, "feature", "effect"] if is_network else []
     return data.transpose("chain", "draw", "sample", ..., *last, missing_dims="ignore")
 
 
 def select_weights(model: MLP, samples: Mapping[Any, Any]) -> dict[str, Any]:
     """Pick the weight sites out of `samples`, and refuse draws of another architecture."""
-    shapes = weight_shapes(model)
+    shapes = model.network.weight_shapes
     remedy = f"Pass the model that produced the draws, not MLP({list(model.layers)})."
-    found = {name for name in samples if re.fullmatch(r"[Wb]\d+", str(name))}
+    found = {name for name in samples if name in shapes or re.fullmatch(_WEIGHT, str(name))}
     if found != set(shapes):
         raise ValueError(
             f"The draws are from another architecture: they hold the weight sites "
@@ -298,8 +300,32 @@ def select_weights(model: MLP, samples: Mapping[Any, Any]) -> dict[str, Any]:
     return weights
 
 
-def _scaled(scale: Any) -> Any:
-    return nullcontext() if scale is None else numpyro.handlers.scale(scale=scale)
+def _check_family(model: MLP) -> None:
+    """Refuse arguments that the likelihood has no use for."""
+    plain = FAMILIES[model.likelihood]()
+    for is_asked, ability, wish in (
+        (model.heteroscedastic, "has_spread", "heteroscedastic=True needs a spread to vary"),
+        (model.exposure, "takes_exposure", "exposure needs counts or amounts"),
+        (model.layers[-1] > 1, "takes_several_targets", "y or layers has several targets"),
+    ):
+        if is_asked and not getattr(plain, ability):
+            others = [name for name, make in FAMILIES.items() if name and getattr(make(), ability)]
+            raise ValueError(
+                f"{wish}, which likelihood={model.likelihood!r} does not allow. Choose among "
+                f"{others}."
+            )
+    for name, _ in model.likelihood_options:
+        if name not in plain.option_names:
+            raise ValueError(
+                f"likelihood_options has {name!r}, and likelihood={model.likelihood!r} takes "
+                f"{plain.option_names or 'none'}. Leave it out."
+            )
+    model.family.sites()  # the family checks the options' values
+
+
+def _hashable(value: Any) -> Any:
+    plain = np.asarray(value).tolist()
+    return tuple(plain) if isinstance(plain, list) else plain
 
 
 def _input_groups(relevance: Any, inputs: int) -> bool | tuple[Any, ...]:

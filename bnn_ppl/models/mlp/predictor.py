@@ -1,7 +1,6 @@
 """An MLP's predictor, which needs only the weights and is never traced twice."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -9,10 +8,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bnn_ppl.data.checks import check_features
+from bnn_ppl.data.batch import Batch
+from bnn_ppl.models.families.sites import Sites
 from bnn_ppl.models.generic.outcomes import Outcome
 from bnn_ppl.models.generic.predictor import Draws, Predictor
-from bnn_ppl.models.mlp.model import MLP, select_weights, target_distribution, weight_shapes
+from bnn_ppl.models.mlp.model import MLP, select_weights
+from bnn_ppl.runtime.compile import Recent
+
+_outcomes = Recent(64)
 
 
 class MLPPredictor(Predictor):
@@ -20,27 +23,27 @@ class MLPPredictor(Predictor):
 
     site = "y"
 
-    def __init__(self, model: MLP, x: Any) -> None:
+    def __init__(self, model: MLP, rows: Batch) -> None:
         super().__init__()
-        self._model, self._inputs = model, check_features(x, model.layers[0])
-        self.num_rows, self.outcome = len(self._inputs), _outcome(model.family)
-        self._shapes = weight_shapes(model) | {s.name: s.shape for s in model.family.sites()}
-        if all(isinstance(name, str) for name in model.activation):
-            self._key = (model.layers, model.activation, model.family)
+        self._network, self._inputs = model.network, (rows.x, rows.extras)
+        self.num_rows, self._key = rows.num_rows, self._network.key
+        known = _outcomes.get(self._key) if self._key else None
+        self.outcome = known or _outcomes.put(self._key, self._find_outcome())
 
     def select(self, sites: Mapping[str, Any]) -> tuple[Draws, tuple[int, ...]]:
         """Pick the weights and the likelihood's own sites; also give their batch shape."""
-        draws = select_weights(self._model, sites)
+        model = self._network.model
+        draws = select_weights(model, sites)
         batch = draws["b1"].shape[:-1]
-        for site in self._model.family.sites():
+        for site in model.family.sites():
             shape = (*batch, *site.shape)
             if site.name not in sites or np.shape(sites[site.name]) != shape:
                 raise ValueError(
                     f"The draws lack the latent site {site.name!r}, shaped {shape}, which "
-                    f"likelihood={self._model.likelihood!r} needs. Pass all sites of the fit."
+                    f"likelihood={model.likelihood!r} needs. Pass all sites of the fit."
                 )
             draws[site.name] = sites[site.name]
-        return {name: np.asarray(v, self._inputs.dtype) for name, v in draws.items()}, batch
+        return {name: np.asarray(v, self._inputs[0].dtype) for name, v in draws.items()}, batch
 
     def observed_value(self, y: Any, draws: Draws) -> np.ndarray:
         """Check the targets."""
@@ -48,30 +51,29 @@ class MLPPredictor(Predictor):
 
     def as_observed(self, value: Any) -> np.ndarray:
         """Check the targets, which an MLP observes as they are."""
-        return self._model.family.check(value, self.num_rows)
+        return np.asarray(self._network.family.check(value, self.num_rows))
 
     def draw_prior(self, count: int, seed: int) -> Draws:
         """Draw the model's sites from the prior."""
-        return self._model.sample_prior(count, seed)
+        return self._network.model.sample_prior(count, seed)
 
     def row_weights(self, arrays: Mapping[str, Any]) -> np.ndarray | None:
         """Give the fit's sample weights."""
         return arrays.get("sample_weight")
 
-    def distribution(self, inputs: Any) -> Any:
+    def distribution(self, inputs: Any) -> dist.Distribution:
         """Run the network on a batch of rows."""
         flat = dist.ImproperUniform(dist.constraints.real, (), ())
-        sites = {name: numpyro.sample(name, flat.expand(s)) for name, s in self._shapes.items()}
-        return target_distribution(self._model, sites, inputs.T)
+        shapes = self._network.predicts_from
+        sites = {name: numpyro.sample(name, flat.expand(shape)) for name, shape in shapes.items()}
+        return self._network.distribution(sites, Batch(inputs[0].T, extras=inputs[1]))
 
+    def _find_outcome(self) -> Outcome:
+        found = []
 
-@lru_cache(64)
-def _outcome(family: Any) -> Outcome:
-    found = []
+        def describe(sites: Sites, x: np.ndarray, extras: Sites) -> None:
+            found.append(Outcome.of(self._network.distribution(sites, Batch(x.T, extras=extras))))
 
-    def describe(outputs: jax.Array, sites: dict[str, jax.Array]) -> None:
-        found.append(Outcome.of(family.distribution(outputs, sites)))
-
-    sites = {site.name: np.ones(site.shape) for site in family.sites()}
-    jax.eval_shape(describe, np.zeros((family.num_outputs, 2)), sites)
-    return found[0]
+        sites = {name: np.ones(shape) for name, shape in self._network.predicts_from.items()}
+        jax.eval_shape(describe, sites, *jax.tree.map(lambda v: v[[0, 0]], self._inputs))
+        return found[0]

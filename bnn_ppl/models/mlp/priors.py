@@ -1,13 +1,13 @@
-"""An MLP's prior: normal weights, multiplied by any learned scales (the non-centred form)."""
+"""A network's prior: normal weights, multiplied by any learned scales (the non-centred form)."""
 
-import math
-from collections.abc import Callable, Mapping
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpyro.distributions.constraints import positive
 
-from bnn_ppl.models.sites import Site
+from bnn_ppl.data.batch import Array
+from bnn_ppl.models.families.sites import Site, Sites
 
 _RELEVANCE_SPREAD = 1.5
 
@@ -22,40 +22,30 @@ class Scale(NamedTuple):
     # A single scale on the same weights, which can grow as this one shrinks.
     under: str | None = None
 
-    def factor(self, value: Any, weight: Any) -> Any:
+    def factor(self, value: Array, weight: Array) -> Array:
         """Shape the scale's `value`, with any batch shape, to multiply `weight`."""
         if self.columns is not None:
             return value[..., None, np.array(self.columns)]
         return value[(..., *[None] * (weight.ndim - value.ndim))]
 
 
-def layer_scales(model: Any) -> list[Scale]:
-    """Give each layer one scale, for ``hierarchical=True``."""
-    scales = []
-    for j in range(1, len(model.layers)) if model.hierarchical else ():
-        # Under relevance the first matrix has a shared scale of its own.
-        names = ("b1",) if j == 1 and model.relevance else (f"W{j}", f"b{j}")
-        scales.append(Scale(Site(f"scale{j}", {}, 1.0, positive=True), names))
-    return scales
+def shared_scale(name: str, *multiplies: str, loc: float = 0.0) -> Scale:
+    """Give some weight sites one scale, whose prior is LogNormal(`loc`, 1)."""
+    return Scale(Site(name, {}, 1.0, loc, positive), multiplies)
 
 
-def relevance_scales(model: Any) -> list[Scale]:
-    """Give each group of inputs a scale under a shared one (Neal 1996), for ``relevance=``."""
-    if not model.relevance:
-        return []
-    groups = range(model.layers[0]) if model.relevance is True else model.relevance
+def relevance_scales(relevance: bool | Sequence[Any], matrix: Site) -> list[Scale]:
+    """Give each group of a matrix's inputs a scale under a shared one (Neal 1996)."""
+    groups: Any = range(matrix.shape[1]) if relevance is True else relevance
     columns = tuple(np.unique(groups, return_inverse=True)[1].tolist())
-    axes = {"feature" if model.relevance is True else "group": max(columns) + 1}
-    shared = Site("input_scale", {}, 1.0, positive=True)
-    each = Site("relevance", axes, _RELEVANCE_SPREAD, positive=True)
-    return [Scale(shared, ("W1",)), Scale(each, ("W1",), columns, under=shared.name)]
-
-
-SCALES: tuple[Callable[[Any], list[Scale]], ...] = (layer_scales, relevance_scales)
+    axes = {"feature" if relevance is True else "group": max(columns) + 1}
+    shared = shared_scale("input_scale", matrix.name)
+    each = Site("relevance", axes, _RELEVANCE_SPREAD, support=positive)
+    return [shared, Scale(each, (matrix.name,), columns, under=shared.site.name)]
 
 
 class Prior:
-    """The sites of an MLP's weights and scales, and the weights that they make.
+    """The latent sites behind a network's weights.
 
     Attributes
     ----------
@@ -65,16 +55,12 @@ class Prior:
         The learned scales.
     """
 
-    def __init__(self, model: Any) -> None:
-        self.scales = [scale for build in SCALES for scale in build(model)]
-        hidden = {f"hidden{j}": width for j, width in enumerate(model.layers[1:-1], start=1)}
-        widths = {"feature": model.layers[0], **hidden, "output": model.family.num_outputs}
-        self.raw: dict[str, Site] = {}
-        for j, (inputs, outputs) in enumerate(pairwise(widths.items()), start=1):
-            variance = model.prior_variance[j - 1]
-            divisor = inputs[1] if model.fan_in else 1
-            self._add(f"W{j}", dict([outputs, inputs]), math.sqrt(variance / divisor))
-            self._add(f"b{j}", dict([outputs]), math.sqrt(variance))
+    def __init__(self, weights: list[Site], scales: list[Scale]) -> None:
+        self.scales = scales
+        self.raw = {
+            site.name: site._replace(name=f"{site.name}_raw") if self.scales_of(site.name) else site
+            for site in weights
+        }
 
     def sites(self) -> list[Site]:
         """List the latent sites."""
@@ -84,14 +70,11 @@ class Prior:
         """List the scales that multiply one weight site."""
         return [scale for scale in self.scales if name in scale.multiplies]
 
-    def derived(self, latents: Mapping[str, Any]) -> dict[str, Any]:
+    def derived(self, latents: Sites) -> Sites:
         """Compute the weights that a scale multiplies; the others are latent sites themselves."""
-        weights: dict[str, Any] = {}
+        weights: Sites = {}
         for name, site in self.raw.items():
             for scale in self.scales_of(name):
                 weight = weights.get(name, latents[site.name])
                 weights[name] = scale.factor(latents[scale.site.name], weight) * weight
         return weights
-
-    def _add(self, name: str, axes: dict[str, int], scale: float) -> None:
-        self.raw[name] = Site(f"{name}_raw" if self.scales_of(name) else name, axes, scale)

@@ -1,23 +1,25 @@
 """An MLP bound to its data. Its sites are known, so it is never traced to find them."""
 
+import inspect
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.frames import column_names, row_index
+from bnn_ppl.models.families.scale import outlying
+from bnn_ppl.models.families.sites import Sites
 from bnn_ppl.models.generic.arguments import Arguments
 from bnn_ppl.models.generic.predictor import Predictor
 from bnn_ppl.models.generic.problem import Problem, require_size
 from bnn_ppl.models.generic.saturation import Saturation, saturated_columns
-from bnn_ppl.models.mlp.fused.gradient import can_fuse, with_tiles
-from bnn_ppl.models.mlp.model import latent_sites, log_densities, read_rows, weight_shapes
+from bnn_ppl.models.mlp.fused.gradient import can_fuse, why_not_fused, with_tiles
+from bnn_ppl.models.mlp.model import MLP, read_rows
 from bnn_ppl.models.mlp.predictor import MLPPredictor
-from bnn_ppl.models.mlp.priors import Prior
-from bnn_ppl.models.mlp.rows import Rows, count_blocks, pack
+from bnn_ppl.models.mlp.rows import pack
 from bnn_ppl.runtime.compile import Compiled
 
 # Targets whose mean or spread passes this, or whose spread is below its inverse, defy the priors.
@@ -26,26 +28,37 @@ _SAMPLED_DRAWS = 200
 
 
 class MLPProblem(Problem):
-    """The checked features, targets and weights of an `MLP`."""
+    """An `MLP` and its checked rows.
+
+    Attributes
+    ----------
+    rows : Batch
+        The rows in the order given, with those of no weight.
+    """
+
+    model: MLP
+    is_network = True
 
     @cached_property
     def arguments(self) -> Arguments:
         """The rows, packed once so that no step of a sampler has to."""
-        rows = read_rows(self.model, *self.args)
-        if rows.weights is not True:
-            rows = read_rows(self.model, *(values[rows.weights > 0] for values in self.args))
-        rows = pack(rows, count_blocks(len(rows.targets), sum(self.model.layers)))
-        return Arguments.split((with_tiles(rows) if can_fuse(self.model) else rows,), {})
+        rows = pack(self.rows.counted(), sum(self.model.layers))
+        return Arguments.split((with_tiles(rows) if can_fuse(self.model.network) else rows,), {})
 
     @cached_property
     def key(self) -> Hashable:
-        """The model's own arguments, unless an activation is a function that might change."""
-        return repr(self.model) if self.is_declared else None
+        """Equal for models that are sure to compute the same."""
+        return self.model.network.key
+
+    @property
+    def num_weights(self) -> int:
+        """The number of weights and biases."""
+        return self.model.num_params
 
     @property
     def predicts_from(self) -> list[str]:
         """The weights and the likelihood's own sites."""
-        return [*weight_shapes(self.model), *(site.name for site in self.model.family.sites())]
+        return list(self.model.network.predicts_from)
 
     def data(self) -> dict[str, Any]:
         """Name the data that identify a run."""
@@ -55,29 +68,34 @@ class MLPProblem(Problem):
         """Give the column names; the model's spec has the rest."""
         return {"columns": self.columns} if self.columns else {}
 
+    def gradient_source(self) -> str:
+        """Say what computes the gradient for our kernels, and why if that is not C."""
+        reason = why_not_fused(self.model.network)
+        return "C" if reason is None else f"JAX. {reason}"
+
     def pointwise(self) -> Callable[[Any], dict[str, Any]]:
         """Give a function from a batch of draws to each row's weighted log-likelihood."""
-        model, rows = self.model, read_rows(self.model, *self.args)
+        network = self.model.network
 
-        def evaluate(rows: Rows, draws: Any) -> dict[str, Any]:
-            values = lax.map(lambda sites: log_densities(model, sites, rows), draws)
-            return {"y": values * jnp.reshape(rows.weights, (1, -1))}
+        def evaluate(rows: Batch, draws: Sites) -> dict[str, Any]:
+            values = lax.map(lambda sites: network.log_densities(sites, rows), draws)
+            return {"y": values if rows.weight is None else values * rows.weight[None]}
 
-        return partial(Compiled(evaluate, ("pointwise", model) if self.is_declared else None), rows)
+        return partial(Compiled(evaluate, self.key and ("pointwise", self.key)), self.rows)
 
     def saturations(self, draws: Mapping[str, np.ndarray] | None = None) -> list[Saturation]:
         """Name the columns that the first layer cannot use, and targets that defy the priors."""
-        x, y = self.args[:2]
-        if len(self.args) > 2:
-            x, y = x[self.args[2] > 0], y[self.args[2] > 0]
+        rows, (first, *later) = self.rows.counted(), self.model.network.layers
         found: list[Saturation] = []
-        if len(self.model.layers) > 2:
-            sizes = np.full(x.shape[1], Prior(self.model).raw["W1"].scale)
-            if draws is not None and "W1" in draws:
-                first = draws["W1"][:, :: max(1, draws["W1"].shape[1] // _SAMPLED_DRAWS)]
-                sizes = np.median(np.abs(first), axis=(0, 1, 2))
-            found += saturated_columns(x, sizes, self.columns.get("x"))
-        if self.model.family.wants_standardized and len(y) > 1:
+        if later:
+            sizes = np.full(len(rows.numbers), first.weight.scale)
+            if draws is not None and first.weight.name in draws:
+                weights = draws[first.weight.name]
+                weights = weights[:, :: max(1, weights.shape[1] // _SAMPLED_DRAWS)]
+                sizes = np.median(np.abs(weights), axis=(0, 1, 2))
+            found += saturated_columns(np.asarray(rows.x), sizes, self.columns.get("x"))
+        if self.model.family.wants_standardized and rows.num_rows > 1:
+            y = rows.target[~outlying(rows.target)]
             mean, spread = np.abs(y.mean(axis=0, dtype=float)), y.std(axis=0, dtype=float)
             if np.max([mean, spread, 1 / spread]) > _UNSTANDARDIZED:
                 message = (
@@ -90,34 +108,37 @@ class MLPProblem(Problem):
     @cached_property
     def predictors(self) -> list[Predictor]:
         """The predictor of the training rows."""
-        return [MLPPredictor(self.model, self.args[0])]
+        return [MLPPredictor(self.model, self.rows)]
 
     def _inspect(self) -> None:
-        model, given = self.model, self._arguments()
-        sites = latent_sites(model)
+        model, network = self.model, self.model.network
+        given = inspect.signature(read_rows).bind(model, *self.args, **self.kwargs).arguments
+        sites = network.latent_sites()
         self.dim = require_size(sum(site.size for site in sites))
-        if given.get("y") is None:
+        self.rows = rows = read_rows(model, *self.args, **self.kwargs).take(slice(None))
+        if rows.target is None:
             raise ValueError(
                 "y is missing. Pass the targets after x; for prior draws use model.sample_prior."
             )
-        columns, y, weights, _ = read_rows(model, **given)
-        x = columns.T.copy()
-        model.family.check_fit(y if weights is True else y[weights > 0])
-        weighted = {} if weights is True else {"sample_weight": weights}
-        self.args, self.kwargs = (x, y, *weighted.values()), {}
-        self.constant, self.observed = {"x": x} | weighted, {"y": y}
+        model.family.check_fit(rows.counted())
+        weighted = {} if rows.weight is None else {"sample_weight": rows.weight}
+        x = np.ascontiguousarray(rows.x)
+        self.args, self.kwargs = (x, rows.target, *weighted.values()), dict(rows.extras)
+        self.constant, self.observed = {"x": x} | weighted | self.kwargs, {"y": rows.target}
         self.latents = [site.name for site in sites]
-        self.is_declared = all(isinstance(name, str) for name in model.activation)
-        self.columns = {k: names for k in ("x", "y") if (names := column_names(given[k]))}
+        self.is_declared, self.can_be_rebuilt = network.key is not None, type(model) is MLP
+        self.columns = {k: names for k in ("x", "y") if (names := column_names(given.get(k)))}
 
         target_axes = list(model.family.target_axes)
-        self.dims = {"x": ["row", "feature"], "y": ["row", *target_axes], "sample_weight": ["row"]}
-        for name, site in Prior(model).raw.items():
+        self.dims = {name: ["row"] for name in self.constant}
+        self.dims |= {"x": ["row", "feature"], "y": ["row", *target_axes]}
+        self.dims |= {"codes": ["row", "coded_column"]} if model.levels else {}
+        for name, site in network.prior.raw.items():
             self.dims[name] = self.dims[site.name] = list(site.axes)
         self.dims |= {site.name: list(site.axes) for site in sites}
-        own = {site.name: np.ones(site.shape) for site in model.family.sites()}
+        own: Sites = {site.name: np.ones(site.shape) for site in model.family.sites()}
         self.dims |= dict.fromkeys(model.family.derived(own), target_axes)
-        for values in (given["y"], given["x"]):
+        for values in (given.get("y"), given["x"]):
             if (index := row_index(values)) is not None:
                 self.coords["row"] = index
         if isinstance(model.relevance, tuple):

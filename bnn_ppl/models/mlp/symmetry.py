@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bnn_ppl.models.mlp.model import MLP, weight_shapes
-from bnn_ppl.models.mlp.priors import Prior
+from bnn_ppl.models.mlp.model import MLP
 
 _NEGATABLE = ("sigmoid", "tanh", "identity")
 _RESCALABLE = ("relu", "leaky_relu", "identity")
@@ -25,7 +24,7 @@ def symmetry_move(model: MLP, noise: Array, latents: dict[str, Array]) -> dict[s
 
     `noise` holds `num_noise` standard normal numbers.
     """
-    prior = Prior(model)
+    prior = model.network.prior
     scales = {name: site.scale for name, site in prior.raw.items()}
     weights = {name: latents[site.name] for name, site in prior.raw.items()}
     if model.family.ignores_shift:
@@ -55,7 +54,9 @@ def num_noise(model: MLP) -> int:
 
 def canonical_weights(model: MLP, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Map draws, with any batch shape, to one representative of their symmetry class."""
-    folded = {name: np.asarray(weights[name], float) for name in weight_shapes(model)}
+    if not model.network.is_stock:
+        raise ValueError("model is not a plain stack of layers, so its symmetries are not known.")
+    folded = {name: np.asarray(weights[name], float) for name in model.network.weight_shapes}
     for j, activation in enumerate(model.activation, start=1):
         if activation in _RESCALABLE:
             norm = np.hypot(np.linalg.norm(folded[f"W{j}"], axis=-1), folded[f"b{j}"])

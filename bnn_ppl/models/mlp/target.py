@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,10 +10,10 @@ import numpy as np
 from jax import Array, random
 from numpyro.infer import init_to_median, init_to_sample
 
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.models.generic.target import Point, Target
 from bnn_ppl.models.mlp.fused.gradient import can_fuse, fused_log_likelihood, with_tiles
-from bnn_ppl.models.mlp.model import MLP, derived_sites, latent_sites, log_likelihood, read_rows
-from bnn_ppl.models.mlp.priors import Prior
+from bnn_ppl.models.mlp.model import MLP, read_rows
 from bnn_ppl.models.mlp.rescaling import rescale
 from bnn_ppl.models.mlp.rows import count_blocks, pack
 from bnn_ppl.models.mlp.symmetry import num_noise, symmetry_move
@@ -26,24 +27,32 @@ class MLPTarget(Target):
     """The same density as `Target` finds: every unconstrained coordinate is normal a priori."""
 
     def __init__(self, model: MLP, args: Any, kwargs: Mapping[str, Any] | None) -> None:
-        self._prior, self._latents = Prior(model), latent_sites(model)
+        self._network = network = model.network
+        self._prior, self._latents = network.prior, network.latent_sites()
         super().__init__(model, args, kwargs)
-        self.num_mirror_noise = num_noise(model)
-        self.is_smooth = all(isinstance(name, str) for name in model.activation)
-        rows = read_rows(model, *self._args, **self._kwargs)
-        blocks = 1 if rows.in_blocks else count_blocks(rows.columns.shape[1], sum(model.layers))
-        self._rows = pack(rows, blocks) if blocks > 1 else rows
-        self._log_likelihood: Callable = log_likelihood
-        if can_fuse(model):
-            self._rows, self._log_likelihood = with_tiles(self._rows), fused_log_likelihood
-        sizes = [site.size for site in self._latents]
-        self._locs = np.repeat([site.loc for site in self._latents], sizes)
-        self._scales = np.repeat([site.scale for site in self._latents], sizes)
+        self.num_mirror_noise = num_noise(model) if network.is_stock else 0
+        self.is_smooth = network.key is not None
+        rows, units = read_rows(model, *self._args, **self._kwargs), sum(model.layers)
+        if not rows.in_blocks and count_blocks(rows.num_rows, units) > 1:
+            rows = pack(rows, units)
+        self._rows: Batch = rows
+        self._log_likelihood: Callable = network.log_likelihood
+        if can_fuse(network):
+            self._rows = with_tiles(rows)
+            self._log_likelihood = partial(fused_log_likelihood, network)
+        self._locs = np.concatenate(
+            [np.broadcast_to(s.loc, s.free_shape).ravel() for s in self._latents]
+        )
+        self._scales = np.repeat([s.scale for s in self._latents], [s.size for s in self._latents])
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows that `gradient` picks from, with any padding."""
+        return self._rows.unblocked().num_rows
 
     def evaluate(self, position: Array) -> Point:
         """Compute the log prior and log-likelihood at `position`."""
-        sites = self.constrain(self.unravel(position))
-        likelihood = self._log_likelihood(self.model, sites, self._rows)
+        likelihood = self._log_likelihood(self.constrain(self.unravel(position)), self._rows)
         constant = float(np.log(self._scales * math.sqrt(2 * math.pi)).sum())
         centred = position - jnp.asarray(self._locs, float) if self._locs.any() else position
         standard = centred * jnp.asarray(1 / self._scales, position.dtype)
@@ -61,16 +70,14 @@ class MLPTarget(Target):
         scaled = normal * jnp.asarray(self._scales, normal.dtype)
         return scaled + jnp.asarray(self._locs, float) if self._locs.any() else scaled
 
-    def constrain(self, latents: dict[str, Array]) -> dict[str, Array]:
+    def constrain(self, latents: dict[str, Any]) -> dict[str, Any]:
         """Map unconstrained sites to the model's own, and add its deterministic sites."""
         sites = {site.name: site.constrain(latents[site.name]) for site in self._latents}
-        return sites | derived_sites(self.model, sites)
+        return sites | self._network.derived(sites)
 
     def unconstrain(self, sites: Mapping[str, Array]) -> Array:
         """Map one draw of the model's own sites to a position."""
-        return self.ravel(
-            {s.name: jnp.log(sites[s.name]) if s.positive else sites[s.name] for s in self._latents}
-        )
+        return self.ravel({s.name: s.unconstrain(sites[s.name]) for s in self._latents})
 
     def mirror(self, point: Point, noise: Array) -> Point:
         """Move among the weights that give the same predictions."""
@@ -85,18 +92,18 @@ class MLPTarget(Target):
     def pool(self, values: Array) -> Array:
         """Average over hidden units, which trade their roles as a chain moves."""
         parts = self.unravel(values)
-        for site in self._prior.raw.values():
+        for site in self._prior.raw.values() if self._network.is_stock else ():
             hidden = [k for k, axis in enumerate(site.axes) if axis.startswith("hidden")]
             mean = parts[site.name].mean(hidden, keepdims=True)
             parts[site.name] = jnp.broadcast_to(mean, site.shape)
         return self.ravel(parts)
 
     def late_coordinates(self) -> np.ndarray:
-        """Mark the noise head: started with the rest, it would explain the signal as noise."""
-        marks = [np.zeros(site.shape, bool) for site in self._latents]
+        """Mark the weights of the family's late heads, such as the noise."""
+        marks = [np.zeros(site.free_shape, bool) for site in self._latents]
         for site, mark in zip(self._latents, marks, strict=True):
-            if "output" in site.axes:
-                mark[self.model.family.num_targets :] = True
+            if list(site.axes)[:1] == ["output"]:
+                mark[self._network.late_outputs()] = True
         return np.concatenate([mark.ravel() for mark in marks])
 
     def confine(self, position: Array) -> Array:
@@ -107,9 +114,12 @@ class MLPTarget(Target):
     def require_proper_prior(self, sampler: str) -> None:
         """Accept the model: its prior is always proper."""
 
-    def _moved(self, point: Point, latents: dict[str, Array]) -> Point:
+    def _on_rows(self, rows: Array) -> Target:
+        return MLPTarget(self.model, (self._rows.unblocked().take(rows),), {})
+
+    def _moved(self, point: Point, latents: dict[str, Any]) -> Point:
         # The likelihood has not changed, so XLA drops the work of computing it.
         return self.evaluate(self.ravel(latents))._replace(log_likelihood=point.log_likelihood)
 
     def _find_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {site.name: site.shape for site in self._latents}
+        return {site.name: site.free_shape for site in self._latents}

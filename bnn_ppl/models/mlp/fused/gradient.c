@@ -227,8 +227,8 @@ static void backward(const Layer *layers, int depth) {
 }
 
 // Arguments: the likelihood and the activations; features (tiles, columns, TILE); targets and
-// weights (tiles, TILE); the noise; then each layer's matrix and biases.
-// Results: the gradient of the noise, and of each matrix and its biases.
+// weights (tiles, TILE); the noise; what is added to the first outputs (tiles, any, TILE); then
+// each layer's matrix and biases. Results: the gradient of each argument from the noise on.
 XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   // XLA's first call only asks which version of its interface this was built for.
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
@@ -238,11 +238,12 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
     return NULL;
   }
   XLA_FFI_Buffer **args = (void *)frame->args.args, **results = (void *)frame->rets.rets;
-  XLA_FFI_Buffer **matrices = args + 5;
+  XLA_FFI_Buffer **matrices = args + 6;
   const int32_t *kinds = args[0]->data;
   Unit *x = args[1]->data;
-  const Unit *y = args[2]->data, *weights = args[3]->data;
-  int depth = (frame->args.size - 5) / 2;
+  const Unit *y = args[2]->data, *weights = args[3]->data, *shifts = args[5]->data;
+  Unit *by_shift = results[1]->data;
+  int depth = (frame->args.size - 6) / 2, shifted = args[5]->dims[1];
 
   Layer layers[depth], *last = &layers[depth - 1];
   Unit *out, noise_sums[2] = {0};
@@ -266,18 +267,20 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   for (int64_t tile = 0; tile < args[1]->dims[0]; tile++) {
     layers->in = x + tile * layers->columns;
     forward(layers, depth, kinds + 1, out);
+    for (int k = 0; k < shifted; k++) EACH_ROW out[k].row[r] += shifts[tile * shifted + k].row[r];
     if (kinds[0] == CLASSES)
       class_deltas(out, last->outputs, y[tile].row, weights[tile].row, last->delta);
     else
       real_deltas(kinds[0], args[4]->data, out, last->outputs == 2, y[tile].row, weights[tile].row,
                   last->delta, noise_sums);
+    for (int k = 0; k < shifted; k++) by_shift[tile * shifted + k] = last->delta[k];
     backward(layers, depth);
   }
 
   for (int k = 0; k < 2; k++) ((float *)results[0]->data)[k] = total(noise_sums[k].row, TILE);
   for (int j = 0; j < depth; j++) {
     const Layer *layer = &layers[j];
-    float *matrix = results[2 * j + 1]->data, *biases = results[2 * j + 2]->data;
+    float *matrix = results[2 * j + 2]->data, *biases = results[2 * j + 3]->data;
     for (int i = 0; i < layer->outputs; i++) {
       const Vector *sums = layer->sums + i * layer->columns;
       for (int k = 0; k < layer->inputs; k++) *matrix++ = total((const float *)&sums[k], LANES);

@@ -4,19 +4,21 @@ The value still comes from JAX. It alone decides what a sampler accepts, so an e
 could slow a chain down, but not bias it.
 """
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.models.families.classes import Classes
 from bnn_ppl.models.families.real import NOISE_FLOOR, Normal, StudentT
-from bnn_ppl.models.mlp.fused.library import target_name
-from bnn_ppl.models.mlp.model import MLP, log_likelihood, weight_shapes
-from bnn_ppl.models.mlp.rows import Rows, inner_product
+from bnn_ppl.models.families.sites import Sites
+from bnn_ppl.models.mlp.fused import library
+from bnn_ppl.models.mlp.network import Network
+from bnn_ppl.models.mlp.rows import inner_product
 
 _LIKELIHOODS = (Classes, Normal, StudentT)
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "silu", "smelu")
@@ -25,64 +27,105 @@ _WEIGHTS = range(100, 20_000)
 _TILE, _INPUT_MULTIPLE = 96, 3
 
 
-def can_fuse(model: MLP) -> bool:
-    """Tell whether C can compute this model's gradient, on this machine."""
-    return (
-        type(model.family) in _LIKELIHOODS
-        and not model.family.target_axes
-        and all(name in _ACTIVATIONS for name in model.activation)
-        and model.num_params in _WEIGHTS
-        and not jax.enable_x64.value
-        and target_name() is not None
-    )
+class _Tiles(NamedTuple):
+    """Columns cut into tiles of rows, each shaped (tiles, columns, rows of a tile)."""
+
+    features: Array
+    targets: Array
+    weights: Array
+    codes: Array | None
 
 
-def with_tiles(rows: Rows) -> Rows:
-    """Add a copy of the rows that is laid out as C reads them, so that no gradient makes one."""
-    if rows.tiles is not None:
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TiledBatch(Batch):
+    """A batch with a copy of itself that is laid out as C reads it."""
+
+    tiles: Any = None
+
+
+def is_covered(network: Network) -> bool:
+    """Tell whether gradient.c is written for this network, on whatever machine."""
+    return _uncovered(network) is None
+
+
+def why_not_fused(network: Network) -> str | None:
+    """Say why C cannot compute this network's gradient here; None if it can."""
+    if jax.enable_x64.value:
+        return "The gradient in C is for float32."
+    return _uncovered(network) or (None if library.target_name() else "C is not available.")
+
+
+def can_fuse(network: Network) -> bool:
+    """Tell whether C can compute this network's gradient, on this machine."""
+    return why_not_fused(network) is None
+
+
+def _uncovered(network: Network) -> str | None:
+    if not network.is_stock:
+        return "The gradient in C is for a plain stack of layers."
+    if type(network.family) not in _LIKELIHOODS or network.family.target_axes:
+        return "The gradient in C is for classes, or one normal or Student-t target."
+    if not all(name in _ACTIVATIONS for name in network.model.activation):
+        return f"The gradient in C is for the activations {', '.join(_ACTIVATIONS)}."
+    if network.num_dense not in _WEIGHTS:
+        return f"The gradient in C is for {_WEIGHTS.start} to {_WEIGHTS.stop:,} weights."
+    return None
+
+
+def with_tiles(rows: Batch) -> TiledBatch:
+    """Add the copy that C reads, so that no gradient has to make one."""
+    if isinstance(rows, TiledBatch):
         return rows
-    xp: Any = jnp if any(isinstance(values, Array) for values in rows) else np
-    inputs = rows.columns.shape[-2]
-    features = xp.moveaxis(rows.columns, -2, 0).reshape(inputs, -1)
+    is_jax = any(isinstance(values, jax.Array) for values in jax.tree.leaves(rows))
+    xp: Any = jnp if is_jax else np
+    flat = rows.unblocked()
     # Ones serve the biases, and zeros fill the last group of inputs.
-    features = xp.pad(features, ((0, 1), (0, 0)), constant_values=1)
+    features = xp.pad(flat.numbers, ((0, 1), (0, 0)), constant_values=1)
     features = xp.pad(features, ((0, -len(features) % _INPUT_MULTIPLE), (0, 0)))
-    weights = xp.broadcast_to(rows.weights, rows.targets.shape)
+    weights = xp.ones(flat.num_rows) if flat.weight is None else flat.weight
 
-    def cut(lines: Any) -> Any:
-        padded = xp.pad(lines.astype("f4"), ((0, 0), (0, -lines.shape[1] % _TILE)))
+    def cut(lines: Array, dtype: str = "f4") -> Array:
+        padded = xp.pad(lines.astype(dtype), ((0, 0), (0, -lines.shape[1] % _TILE)))
         return padded.reshape(len(lines), -1, _TILE).swapaxes(0, 1).copy()
 
-    parts = (features, rows.targets.reshape(1, -1), weights.reshape(1, -1))
-    return rows._replace(tiles=[cut(lines) for lines in parts])
+    codes = cut(flat.extras["codes"].T, "i4") if "codes" in flat.extras else None
+    tiles = _Tiles(cut(features), cut(flat.target[None]), cut(weights[None]), codes)
+    return TiledBatch(rows.numbers, rows.target, rows.weight, rows.extras, tiles)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def fused_log_likelihood(model: MLP, sites: dict[str, Array], rows: Rows) -> Array:
-    """Sum the weighted log densities of rows `with_tiles`, for a model that `can_fuse`."""
-    return log_likelihood(model, sites, rows)
+def fused_log_likelihood(network: Network, sites: Sites, rows: TiledBatch) -> Array:
+    """Sum the rows' weighted log densities, for a network that `can_fuse`."""
+    return network.log_likelihood(sites, rows)
 
 
 @fused_log_likelihood.defjvp
-def _with_gradient(model: MLP, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _with_gradient(network: Network, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Where only the gradient is used, XLA drops the work of computing the value.
-    return log_likelihood(model, *primals), inner_product(_gradient(model, *primals), tangents[0])
+    gradient = _gradient(network, primals[0], primals[1].tiles)
+    return network.log_likelihood(*primals), inner_product(gradient, tangents[0])
 
 
-def _gradient(model: MLP, sites: dict[str, Array], rows: Rows) -> dict[str, Array]:
-    kinds = [_LIKELIHOODS.index(type(model.family)), *map(_ACTIVATIONS.index, model.activation)]
-    weights = {name: sites[name] for name in weight_shapes(model)}
-    shapes = [(2,), *(values.shape for values in weights.values())]
+def _gradient(network: Network, sites: Sites, tiles: _Tiles) -> Sites:
+    def shifts(tables: Sites) -> Array:
+        """Look up what the levels add to the outputs, shaped like a tile's columns."""
+        if tiles.codes is None:
+            return jnp.zeros((len(tiles.targets), 0, _TILE), "f4")
+        return network.level_effects(tables, tiles.codes.swapaxes(1, 2)).swapaxes(1, 2)
+
+    added, to_tables = jax.vjp(shifts, {table.name: sites[table.name] for table in network.tables})
+    activations = map(_ACTIVATIONS.index, network.model.activation)
+    kinds = np.array([_LIKELIHOODS.index(type(network.family)), *activations], "i4")
+    weights = {site.name: sites[site.name] for layer in network.layers for site in layer[:2]}
+    shapes = [(2,), added.shape, *(values.shape for values in weights.values())]
     call = jax.ffi.ffi_call(
-        str(target_name()),
+        str(library.target_name()),
         [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes],
         vmap_method="sequential",
     )
-    arrays = (
-        *rows.tiles,
-        [sites.get("sigma", 1.0), sites.get("df", 1.0), NOISE_FLOOR],
-        *weights.values(),
-    )
-    noise, *found = call(np.array(kinds, "i4"), *(jnp.asarray(values, "f4") for values in arrays))
-    gradient = dict(zip([*weights, "sigma", "df"], [*found, *noise], strict=True))
-    return {name: values for name, values in gradient.items() if name in sites}
+    noise = [sites.get("sigma", 1.0), sites.get("df", 1.0), NOISE_FLOOR]
+    arrays = (*tiles[:3], noise, added, *weights.values())
+    by_noise, by_shift, *by_weight = call(kinds, *(jnp.asarray(values, "f4") for values in arrays))
+    gradient = dict(zip([*weights, "sigma", "df"], [*by_weight, *by_noise], strict=True))
+    return {k: v for k, v in gradient.items() if k in sites} | to_tables(by_shift)[0]

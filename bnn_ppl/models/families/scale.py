@@ -10,6 +10,8 @@ _WORTH = 0.1
 _KNEES = (0.1, 0.25, 0.5, 0.75, 0.9)
 # The mean of a bent target counts noise up to this far beyond the training range, once bent.
 _REACH = 0.5
+# Outlying targets are this many times as far from the median as any other, and this rare.
+_GAP, _OUTLYING_SHARE, _FEWEST_OTHERS = 30.0, 0.03, 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class TargetScale:
     high: float
 
     @classmethod
-    def fit(cls, y: np.ndarray, weights: np.ndarray) -> Self:
+    def fit(cls, y: np.ndarray, weights: np.ndarray, may_bend: bool = True) -> Self:
         """Choose the bend under which the targets are most nearly normal, if any is worth it."""
         distinct = np.unique(y)
         anchors = [distinct[0], distinct[-1], np.median(distinct), *[0.0] * int(distinct[0] > 0)]
@@ -36,12 +38,17 @@ class TargetScale:
             (float(anchor), float(knee))
             for anchor in anchors
             for knee in np.quantile(np.abs(distinct - anchor), _KNEES)
-            if knee > 0 and len(distinct) > 10
+            if may_bend and knee > 0 and len(distinct) > 10
         ]
         options = [cls._standardized(y, weights, *bend) for bend in [(0.0, None), *bends]]
         fits = [np.average(option.log_slope(y), weights=weights) for option in options]
         best = int(np.argmax(fits))
         return options[best if fits[best] > fits[0] + _WORTH else 0]
+
+    @classmethod
+    def linear(cls, centre: float, spread: float) -> Self:
+        """Give the map ``(y - centre) / spread``."""
+        return cls(0.0, None, float(centre), float(spread), 0.0, 0.0)
 
     def encode(self, y: np.ndarray) -> np.ndarray:
         """Map targets to the network's scale."""
@@ -69,3 +76,15 @@ class TargetScale:
         spread = size * np.sqrt(np.average(((bent - centre) / size) ** 2, weights=weights))
         low, high = (bent.min() - _REACH - centre) / spread, (bent.max() + _REACH - centre) / spread
         return cls(anchor, knee, *map(float, (centre, spread, low, high)))
+
+
+def outlying(y: np.ndarray) -> np.ndarray:
+    """Mark the few rows whose target is cut off from all others, such as 9,999,999 among 50s."""
+    marks = np.zeros(len(y), bool)
+    for column in y.reshape(len(y), -1).T.astype(float):
+        distance = np.abs(column - np.median(column))
+        ranked = np.sort(distance[distance > 0])  # in a target that is mostly zero, the others
+        last = ranked[max(_FEWEST_OTHERS, int(len(ranked) * (1 - _OUTLYING_SHARE))) - 1 :]
+        if (gaps := np.flatnonzero(last[1:] > _GAP * last[:-1])).size:
+            marks |= distance > last[gaps[0]]
+    return marks
