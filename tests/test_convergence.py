@@ -34,6 +34,19 @@ def test_the_default_fit_matches_the_reference(tempered, xor, xor_model):
     assert "Verdict: converged" in str(report)
 
 
+# Of the paper's other two data sets, noisy XOR is above, and penguins is in test_cli's demo.
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hawks", "pima"])
+def test_the_default_fit_converges_on_the_papers_data(name):
+    data, model = bnn.datasets.load(name), bnn.MLP(PROBLEMS[name].layers)
+    idata = quiet_sample(model, data.x_train, data.y_train)
+    assert bnn.convergence_report(idata).converged
+    known = np.load(REFERENCE / "posteriors" / f"{name}.npz")
+    distance = abs(bnn.predict_proba(model, idata, data.x_test) - known["probs"]).sum(axis=1) / 2
+    assert distance.mean() <= 0.008
+    assert bnn.log_evidence(idata).estimate == pytest.approx(known["log_evidence"], abs=0.5)
+
+
 @pytest.mark.slow
 def test_the_ladder_tunes_itself_and_freezes(tempered):
     stats = tempered.sample_stats

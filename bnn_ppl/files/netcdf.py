@@ -25,6 +25,7 @@ _STRING_BYTES = 64  # about what Python needs for a short string
 
 def write(path: Any, groups: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:
     """Replace `path` with a whole new file, or leave it as it was."""
+    import h5netcdf
     import xarray as xr
 
     from bnn_ppl.files.storable import escaped, to_storable
@@ -40,14 +41,14 @@ def write(path: Any, groups: Mapping[str, Any], manifest: Mapping[str, Any]) -> 
         nodes[escaped(name)], notes[name] = to_storable(data)
     complete = {"format": FORMAT_VERSION, "written_by": __version__, "attributes": notes}
     text = json.dumps(complete | dict(manifest), default=_plain)
-    root = xr.Dataset(attrs={_VERSION_KEY: FORMAT_VERSION, _MANIFEST_KEY: text})
     size = len(text) + sum(data.nbytes for data in nodes.values())
     fits_in_memory("Saving obj", size, "Free some memory, or save fewer groups or draws at a time.")
     # HDF5 can crash the interpreter after a failed write, so it never touches the disk.
     content = io.BytesIO()
-    root.to_netcdf(content, engine="h5netcdf")
-    for name, data in nodes.items():
-        data.to_netcdf(content, mode="a", group=name, engine="h5netcdf")
+    with h5netcdf.File(content, "w") as root:
+        root.attrs.update({_VERSION_KEY: FORMAT_VERSION, _MANIFEST_KEY: text})
+        for name, data in nodes.items():
+            data.dump_to_store(xr.backends.H5NetCDFStore(root.create_group(name)))
     checksum.append(content)
     try:
         with replacing(path) as temporary:
