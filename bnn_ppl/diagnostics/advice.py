@@ -32,6 +32,14 @@ _ADVICE: dict[str, dict[str, str]] = {
         "rungs, or a prior that covers that region better.",
         "estimator": "Use sampler='tempering' with a larger num_warmup.",
     },
+    "signal": {
+        "sample": "Use SequentialHMC on an MLP with relevance=True, pass until='stable', and leave "
+        "num_chains and num_samples out, so that chains can start on the signal. If that was so, "
+        "raise num_warmup, or give the pattern an input of its own.",
+        "estimator": "Leave until, num_chains, num_samples and relevance at their defaults, so "
+        "that chains can start on the signal. If they were, raise max_seconds and num_warmup, or "
+        "give the pattern a column of its own.",
+    },
     "divergences": {
         "sample": "Raise the kernel's target_accept_prob, or lower its step.",
         "estimator": "Raise num_warmup, or use sampler='auto'.",

@@ -125,8 +125,8 @@ class SequentialHMC(Kernel):
     ) -> SequentialState:
         """Make the first state."""
         point = self._first_point(target, init_key, position)
-        if position is None and (late := target.late_coordinates()).any():
-            point = target.evaluate(jnp.where(late, 0.0, point.position))
+        if position is None:
+            point = target.evaluate(target.first_position(point.position))
         return SequentialState(
             i=jnp.zeros((), int),
             num_warmup=num_warmup,
@@ -155,8 +155,9 @@ class SequentialHMC(Kernel):
         )
         log_factor = step_factor(tuning, gradient) + _JITTER * jitter
         step = tuning.step_size * jnp.exp(log_factor) * tuning.scale
-        is_holding = now.holds_late & target.late_coordinates().any()
-        step = jnp.where(is_holding & target.late_coordinates(), 0.0, step)
+        held = now.holds_late & target.late_coordinates()
+        held |= now.holds_scales & target.held_scales(position)
+        step = jnp.where(held, 0.0, step)
 
         def hastings(there: Array) -> Array:
             """Compare the chance of drawing this step at a proposal with that at the start."""
@@ -171,7 +172,7 @@ class SequentialHMC(Kernel):
         path = _follow(target, start, momentum, step, stride, needed, level, hastings)
         has_moved = path.passed == needed
         point = choose(has_moved, path.point, start)
-        point = choose(is_holding, point, target.rescale(random.fold_in(key, 2**32 - 1), point))
+        point = choose(held.any(), point, target.rescale(random.fold_in(key, 2**32 - 1), point))
 
         # Proposals that an abandoned trajectory never made count as failures.
         count = jnp.maximum(path.proposed, needed)

@@ -14,10 +14,13 @@ from bnn_ppl.models.generic.target import Target
 # Shares of warm-up: when the noise head joins in, when the exact test begins, when trajectories
 # reach their full length, and when the mass is frozen so that the step can settle.
 _RELEASE, _EXACT, _FULL_LENGTH, _FROZEN = 0.2, 0.6, 0.6, 0.8
-# A chain that starts far up gathers speed on its way down, and can be flung to where it sticks. So
-# for this share of warm-up it is kept within the bulk of the prior.
+# A chain that starts at a low density gains momentum, and can overshoot to where it sticks. So for
+# this share of warm-up it is kept within the bulk of the prior.
 _CONFINED = 0.3
-# Before the exact test, a trajectory may gain this much energy: it is only looking for the mass.
+# For this share a network's scales stay high. Left free, they shrink until it predicts a constant,
+# which is a local mode if the signal lies in an interaction.
+_SCALES_HELD = 0.3
+# Early warm-up tolerates this energy error, to reach the typical set.
 _SLACK = 12.0
 # The mean of exp(-|energy error|) that the step is tuned for until then.
 _CLOSENESS = 0.35
@@ -48,6 +51,7 @@ class Phase(NamedTuple):
     """What an iteration does differently because it is part of warm-up."""
 
     holds_late: Array
+    holds_scales: Array
     is_confined: Array
     slack: Array
     closeness_goal: float
@@ -64,6 +68,7 @@ def phase(iteration: Array, num_warmup: Array) -> Phase:
     reach = jnp.clip(done / _FULL_LENGTH, 0.1, 1.0)
     return Phase(
         holds_late=done < _RELEASE,
+        holds_scales=done < _SCALES_HELD,
         is_confined=done < _CONFINED,
         slack=jnp.where(done < _EXACT, _SLACK, 0.0),
         closeness_goal=_CLOSENESS,

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from numpyro.infer.mcmc import MCMCKernel
 
 from bnn_ppl.diagnostics.advice import rung_advice
@@ -31,8 +32,8 @@ from bnn_ppl.sampling.checkpoint.identity import Identity
 from bnn_ppl.sampling.checkpoint.log import Checkpoint
 from bnn_ppl.sampling.engine.job import make_job
 from bnn_ppl.sampling.engine.progress import Progress
-from bnn_ppl.sampling.engine.runner import Runner
 from bnn_ppl.sampling.plan import Plan
+from bnn_ppl.sampling.signal_watch import LedRunner, SignalWatch
 from bnn_ppl.sampling.stopping import Stage, first_stage, look_ahead
 
 # Checking and converting draws takes a few copies of them.
@@ -76,7 +77,8 @@ class _Stages:
         if plan.log_likelihood:
             self._require_room_for_log_likelihood(self._stage)
         self._job = make_job(kernel, problem, plan)
-        self._runner = Runner(self._job, plan)
+        self._runner = LedRunner(self._job, plan)
+        self._signal = SignalWatch(kernel, problem, plan)
         self._runner.reserve(plan.num_chains, plan.schedule.num_warmup + self._stage.length)
         self._search: Any = None
         self._out_of_time: str | None = None
@@ -117,13 +119,15 @@ class _Stages:
             if not (wants_verdict or self._out_of_time):
                 return None
             progress.show("checking", 1.0)
-            began, so_far = time.monotonic(), self._result()
+            began, so_far = time.monotonic(), self._signal.check(self._result)
             report = check_fit(so_far, self._problem, self._search)
-            outlook = look_ahead(
-                plan, self._stage, report, _mean_steps(so_far), partial(self._weights_rhat, so_far)
-            )
+            rhat, gap = partial(self._weights_rhat, so_far), self._signal.lacks_signal
+            report = self._signal.with_laggards(report)
+            outlook = look_ahead(plan, self._stage, report, _mean_steps(so_far), rhat, gap)
             if self._out_of_time or outlook.stage is None or not self._has_room(outlook.stage):
-                return report
+                return self._signal.with_problem(report)
+            if outlook.stage.num_chains > self._stage.num_chains:
+                self._signal.lead(self._runner)
             if plan.deadline:  # leave time for the last check
                 deadline = plan.deadline - min(time.monotonic() - began, 5.0)
             work = [stage.length * stage.num_chains for stage in (self._stage, outlook.stage)]
@@ -156,7 +160,7 @@ class _Stages:
         first, stop = (schedule.kept_before(schedule.num_warmup + n) for n in (burn_in, length))
         settings: dict[str, Any] = {
             "num_warmup": schedule.num_warmup + burn_in,
-            "num_chains": chains,
+            "num_chains": chains - len(laggards := self._signal.shortfall.laggards),
             "thinning": schedule.thinning,
             "seed": plan.seed,
             "num_samples": length - burn_in,
@@ -172,6 +176,8 @@ class _Stages:
             warmup = (
                 self._runner.fields(chains, 0, first) if final and schedule.warmup_draws else None
             )
+        if laggards:
+            draws, warmup = jax.tree.map(lambda a: np.delete(a, laggards, 0), (draws, warmup))
         pointwise = final and plan.log_likelihood
         return build(self._problem, self._job.kernel, settings, draws, warmup, pointwise)
 

@@ -10,7 +10,7 @@ from bnn_ppl.sampling.plan import Plan
 # Stopping at the first pass would favour lucky estimates, so the goals lie inside the limits.
 _WORST_ERROR_GOAL = 0.45
 _GROWTH = (1.2, 2.0)
-_MOST_CHAINS = 64
+MOST_CHAINS = 64
 # An iteration of warm-up costs about this share of a later one.
 _WARMUP_COST = 0.6
 # Going on from stable to converged is worth a length of at most this many first stages.
@@ -39,23 +39,33 @@ def first_stage(plan: Plan) -> Stage:
     return Stage(plan.num_chains, min(first, plan.budget) if plan.is_open_ended else plan.budget)
 
 
+def may_replace_chains(plan: Plan) -> bool:
+    """Tell whether chains can be left out and others added, which rules out convergence."""
+    return plan.is_open_ended and plan.may_add_chains and plan.until != "converged"
+
+
 def look_ahead(
     plan: Plan,
     stage: Stage,
     report: ConvergenceReport,
     steps: float,
     weights_rhat: Callable[[], float],
+    lacks_signal: bool = False,
 ) -> Outlook:
     """Decide whether to go on.
 
     An iteration takes `steps` gradients. `weights_rhat` is asked only if all else has passed.
+    `lacks_signal` says that the draws predict clearly worse than they could.
     """
     room = plan.pace.max_gradients / steps
     is_hopeless = (
-        report.num_chains < 2 or report.missed_mass or (report.obstacles and report.decisive)
+        stage.num_chains < 2 or report.missed_mass or (report.obstacles and report.decisive)
     )
     if is_hopeless or not plan.is_open_ended:
         return Outlook(None)
+    if lacks_signal:
+        wider = _added(plan, stage, room, _GROWTH[1]) if may_replace_chains(plan) else None
+        return Outlook(wider or _later(plan, stage, room), _GROWTH[1], "looking for the signal")
     need = _need_to_converge(plan, report, weights_rhat)
     if need <= 1:
         return Outlook(None)
@@ -74,9 +84,7 @@ def look_ahead(
         return Outlook(None)
     status = f"error {report.prediction_error:.3f}, stops at {goal:.3g}"
     if report.drifting:
-        longer = _longer(plan, stage, room, _GROWTH[1])
-        later = longer and longer._replace(burn_in=_whole(plan, stage.length / 2))
-        return Outlook(later, _GROWTH[1], f"{status}, drifting")
+        return Outlook(_later(plan, stage, room), _GROWTH[1], f"{status}, drifting")
     need = max((report.prediction_error / goal) ** 2, _GROWTH[0])
     return Outlook(
         _wider(plan, stage, room, report, need) or _longer(plan, stage, room, need), need, status
@@ -110,6 +118,12 @@ def _longer(plan: Plan, stage: Stage, room: float, need: float) -> Stage | None:
     return stage._replace(length=length) if is_worthwhile else None
 
 
+def _later(plan: Plan, stage: Stage, room: float) -> Stage | None:
+    """Lengthen the chains, and drop their early draws."""
+    longer = _longer(plan, stage, room, _GROWTH[1])
+    return longer and longer._replace(burn_in=_whole(plan, stage.length / 2))
+
+
 def _wider(
     plan: Plan, stage: Stage, room: float, report: ConvergenceReport, need: float
 ) -> Stage | None:
@@ -119,14 +133,20 @@ def _wider(
     step = min(need, _GROWTH[1])
     left = 1 / step - (1 - noise)
     by_length = (noise / left - 1) * stage.length if left > 0 else math.inf
+    by_chains = (step - 1) * (stage.length + _WARMUP_COST * plan.schedule.num_warmup)
+    return (
+        _added(plan, stage, room, step) if plan.may_add_chains and by_chains < by_length else None
+    )
+
+
+def _added(plan: Plan, stage: Stage, room: float, factor: float) -> Stage | None:
+    """Multiply the number of chains by `factor`, or as far as the budget allows."""
     chain = stage.length + _WARMUP_COST * plan.schedule.num_warmup
-    by_chains = (step - 1) * chain
     # Chains are added in pairs at least, so that two cores both have work.
     unit = 2 if plan.chain_method != "vectorized" else plan.num_chains
-    most = int(min(_MOST_CHAINS, plan.budget * plan.num_chains // stage.length, room / chain))
-    count = min(unit * math.ceil(stage.num_chains * step / unit), most - most % unit)
-    is_better = plan.may_add_chains and by_chains < by_length and count > stage.num_chains
-    return stage._replace(num_chains=count) if is_better else None
+    most = int(min(MOST_CHAINS, plan.budget * plan.num_chains // stage.length, room / chain))
+    count = min(unit * math.ceil(stage.num_chains * factor / unit), most - most % unit)
+    return stage._replace(num_chains=count) if count > stage.num_chains else None
 
 
 def _whole(plan: Plan, length: float) -> int:

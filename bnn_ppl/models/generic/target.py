@@ -1,7 +1,7 @@
 """A NumPyro model as a prior and a likelihood over one flat, unconstrained vector."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -118,6 +118,19 @@ class Target:
     def late_coordinates(self) -> np.ndarray:
         """Mark the coordinates that warm-up should hold at 0 until the others fit the data."""
         return np.zeros(self.dim, bool)
+
+    @property
+    def is_flexible(self) -> bool:
+        """Whether the model should fit any clear pattern in a few inputs."""
+        return False
+
+    def first_position(self, drawn: Array, inputs: Sequence[int] = ()) -> Array:
+        """Adjust a random start for warm-up. If `inputs` are given, begin with those alone."""
+        return jnp.where(self.late_coordinates(), 0.0, drawn)
+
+    def held_scales(self, position: Array) -> Array:
+        """Mark the scales that are still where `first_position` set them, for warm-up to hold."""
+        return jnp.zeros(self.dim, bool)
 
     def confine(self, position: Array) -> Array:
         """Bring a position back to where the prior expects it. Only warm-up may do that."""

@@ -1,7 +1,7 @@
 """An MLP's target in closed form, which compiles faster than one read site by site."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,9 @@ from bnn_ppl.models.mlp.symmetry import num_noise, symmetry_move
 # NumPyro's init_to_median takes the median of 15 draws, which has about this much of their spread.
 _SPREADS = {init_to_sample: 1.0, init_to_median: 0.32}
 _PLAUSIBLE = 3.0  # standard deviations of the prior
+# Logarithms of first scales: a layer's gain, and the relevance of a chosen input and of any other.
+_GAIN, _CHOSEN, _MUTED = 1.0, 1.5, -3.0
+_FLEXIBLE_WIDTH = 8
 
 
 class MLPTarget(Target):
@@ -106,6 +109,32 @@ class MLPTarget(Target):
                 mark[self._network.late_outputs()] = True
         return np.concatenate([mark.ravel() for mark in marks])
 
+    @property
+    def is_flexible(self) -> bool:
+        """Whether the network has learned scales, and nonlinear layers that are not narrow."""
+        is_wide = min(self.model.layers[1:-1], default=0) >= _FLEXIBLE_WIDTH
+        return is_wide and bool(self._layer_scales()) and "identity" not in self.model.activation
+
+    def first_position(self, drawn: Array, inputs: Sequence[int] = ()) -> Array:
+        """Set the layers' scales high, and mute any input that is not among `inputs`.
+
+        With small weights a network is nearly linear, and its gradient shows no interaction.
+        """
+        sites = self.unravel(super().first_position(drawn))
+        sites |= self._layer_scales()
+        for scale in self._prior.scales:
+            if scale.site.name == "relevance" and inputs:
+                chosen = np.isin(np.arange(scale.site.size), np.take(scale.columns or (), inputs))
+                sites["relevance"] = jnp.where(chosen, _CHOSEN, _MUTED)
+        return self.ravel(sites)
+
+    def held_scales(self, position: Array) -> Array:
+        """Mark the layers' scales and the muted inputs, if they are at their first values."""
+        first = self._layer_scales() | {"relevance": _MUTED}
+        values = [first.get(site.name, np.nan) for site in self._latents]
+        sizes = [site.size for site in self._latents]
+        return position == np.repeat(values, sizes).astype(position.dtype)
+
     def confine(self, position: Array) -> Array:
         """Clip each coordinate, if there are learned scales: a huge one saturates a whole layer."""
         reach = (_PLAUSIBLE if self._prior.scales else np.inf) * self._scales
@@ -113,6 +142,16 @@ class MLPTarget(Target):
 
     def require_proper_prior(self, sampler: str) -> None:
         """Accept the model: its prior is always proper."""
+
+    def _layer_scales(self) -> dict[str, Any]:
+        """Give the log of each layer's scale at which the layer has the gain `_GAIN`."""
+        layers, found = self._network.layers, {}
+        sites = {site.name: site for layer in layers for site in (layer.weight, layer.bias)}
+        for scale in self._prior.scales if len(layers) > 1 else ():
+            if not scale.site.shape and (weights := sites.get(scale.multiplies[0])):
+                gain = weights.scale * math.sqrt(math.prod(weights.shape[1:]))
+                found[scale.site.name] = np.clip(_GAIN - math.log(gain), -2.0, 2.0)
+        return found
 
     def _on_rows(self, rows: Array) -> Target:
         return MLPTarget(self.model, (self._rows.unblocked().take(rows),), {})

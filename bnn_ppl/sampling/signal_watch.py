@@ -1,0 +1,97 @@
+"""What a run does about chains that missed the signal: leave them out, and start better ones."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, cast
+
+import jax
+from numpyro.infer.mcmc import MCMCKernel
+
+from bnn_ppl.diagnostics.checks import with_obstacle
+from bnn_ppl.diagnostics.signal import Shortfall, find_shortfall
+from bnn_ppl.diagnostics.univariate import mixing
+from bnn_ppl.diagnostics.verdict import ConvergenceReport
+from bnn_ppl.kernels.hmc import SequentialHMC
+from bnn_ppl.models.dispatch import make_target
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.mlp.problem import MLPProblem
+from bnn_ppl.results.groups import site_values, to_groups
+from bnn_ppl.sampling.engine.job import Job, make_job
+from bnn_ppl.sampling.engine.runner import Runner
+from bnn_ppl.sampling.plan import Plan
+from bnn_ppl.sampling.stopping import MOST_CHAINS, may_replace_chains
+
+
+class LedRunner(Runner):
+    """A runner whose later chains can start elsewhere than its first."""
+
+    def start_from(self, job: Job) -> None:
+        """Take a job that differs only in where the chains that have not yet begun will start."""
+        self._job = job
+
+
+class SignalWatch:
+    """The latest comparison of one run's chains. It watches `SequentialHMC` on a flexible network.
+
+    Attributes
+    ----------
+    shortfall : Shortfall
+        What `check` found last.
+    """
+
+    def __init__(self, kernel: MCMCKernel, problem: Problem, plan: Plan) -> None:
+        self._kernel, self._problem, self._plan = kernel, problem, plan
+        self._target = None
+        if isinstance(kernel, SequentialHMC) and problem.is_network:
+            arguments = problem.arguments
+            self._target = make_target(problem.model, *arguments.join(arguments.arrays))
+        self.shortfall, self._inputs = Shortfall(), set[int]()
+
+    def check(self, result: Callable[[], Any]) -> Any:
+        """Compare all chains afresh, since a laggard may catch up. Give the result without them."""
+        self.shortfall = Shortfall()
+        idata = result()
+        if self._target is not None and self._target.is_flexible:
+            problem = cast(MLPProblem, self._problem)
+            self.shortfall = find_shortfall(idata, problem, may_replace_chains(self._plan))
+        if not self.shortfall.laggards:
+            return idata
+        self._mixing = mixing(site_values(to_groups(idata)["sample_stats"])["total_log_likelihood"])
+        return result()
+
+    @property
+    def lacks_signal(self) -> bool:
+        """Whether to go on: a signal is missed, or no chain has tried a promising start yet."""
+        is_untried = bool(self.shortfall.inputs) and not (self._inputs or self.shortfall.laggards)
+        return bool(self.shortfall.problem) or (is_untried and may_replace_chains(self._plan))
+
+    def with_laggards(self, report: ConvergenceReport) -> ConvergenceReport:
+        """Name any chains that were left out. Their mode may hold mass, so they count in R-hat."""
+        if not (count := len(self.shortfall.laggards)):
+            return report
+        note = (
+            f"{count} of the {report.num_chains + count} chains missed a signal that the others "
+            "found, and are left out of the draws."
+        )
+        decisive = report.decisive | {"log-likelihood of all chains": self._mixing}
+        return replace(report, decisive=decisive, notes=(*report.notes, note))
+
+    def with_problem(self, report: ConvergenceReport) -> ConvergenceReport:
+        """Rule out either verdict if the draws still miss a signal."""
+        problem = self.shortfall.problem
+        return with_obstacle(report, problem, "signal") if problem else report
+
+    def lead(self, runner: LedRunner) -> None:
+        """Start new chains on the inputs in which an independent fit has found a signal."""
+        target = self._target
+        if target is None or set(self.shortfall.inputs) <= self._inputs:
+            return
+        self._inputs |= set(self.shortfall.inputs)
+
+        def start(key: jax.Array) -> dict[str, jax.Array]:
+            drawn = target.draw(key, self._kernel.spec()["init_strategy"])
+            return target.unravel(target.first_position(drawn, sorted(self._inputs)))
+
+        keys = jax.random.split(jax.random.key(self._plan.seed), MOST_CHAINS)
+        plan = replace(self._plan, init_params=jax.device_get(jax.jit(jax.vmap(start))(keys)))
+        runner.start_from(make_job(self._kernel, self._problem, plan))
