@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= 2
 BIN := $(VENV)/bin
 # The tests run on fixed versions, so that another project's release cannot break them unseen.
 PINS := .ci/constraints.txt
+export UV_COMPILE_BYTECODE ?= 1
 
 # Two workers fill the cores already.
 test test-slow test-docs: export OPENBLAS_NUM_THREADS = 1
@@ -13,13 +15,13 @@ demo: $(VENV)/.has-demo
 	$(BIN)/bnn-ppl demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/test_docs.py -m 'not slow' $(TESTS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --ignore tests/test_docs.py -m 'not slow' $(TESTS)
 
 test-slow: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile -m slow $(TESTS)
 
 test-docs: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses 2 tests/test_docs.py
+	$(BIN)/pytest --numprocesses $(WORKERS) tests/test_docs.py
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -44,6 +46,6 @@ $(VENV)/.created:
 # uv is several times faster, but only pip reads pip's configuration.
 $(VENV)/.has-%: TARGET = '.$(if $(filter demo,$*),,[$*])' $(if $(filter dev,$*),-c $(PINS))
 $(VENV)/.has-%: pyproject.toml $(PINS) | $(VENV)/.created
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable $(TARGET) \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable $(TARGET) \
 	    || $(BIN)/python -m pip install --quiet --editable $(TARGET)
 	@touch $@

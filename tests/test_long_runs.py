@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from helpers import CONJUGATE_ARGS, REFERENCE, assert_same, conjugate, output_of, python
 from numpyro.infer import HMC, NUTS
 
@@ -164,6 +163,8 @@ def test_version_1_checkpoints_continue(name, tmp_path):
 
 @pytest.mark.slow
 def test_dask_gives_the_same_draws_though_a_worker_dies(tmp_path):
+    from distributed import Client, LocalCluster  # here, so that child processes start faster
+
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
