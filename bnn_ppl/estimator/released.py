@@ -32,7 +32,9 @@ def upgraded(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     from bnn_ppl.estimator.base import _Prepared  # that module imports this one
 
     parameters = inspect.signature(cls).parameters
-    defaults = {name: FIRST_RELEASE.get(name, p.default) for name, p in parameters.items()}
+    defaults: dict[str, Any] = {
+        name: FIRST_RELEASE.get(name, p.default) for name, p in parameters.items()
+    }
     state = defaults | state
     if isinstance(state.get("_encoding"), Encoding):
         encoding = tables.Encoding.from_json(vars(state["_encoding"]))
