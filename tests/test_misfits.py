@@ -10,14 +10,16 @@ import pandas as pd
 import pytest
 from helpers import arviz_data, quiet_sample
 from matplotlib import pyplot
-from scipy import special
+from scipy import special, stats
 
 import bnn_ppl as bnn
 from bnn_ppl.diagnostics.checks import remember
 from bnn_ppl.diagnostics.misfit import View, check_model, warn_of_misfits
 from bnn_ppl.diagnostics.misfit.rows import MOST_ROWS
+from bnn_ppl.diagnostics.misfit.simulation import draw
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.models.dispatch import make_problem
+from bnn_ppl.models.families.laws import Law, Part
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -78,6 +80,19 @@ def test_right_models_are_seldom_flagged():
     assert sum(bool(text(check)) for check in checks) <= 1
 
 
+def test_simulated_values_follow_their_law():
+    def full(*values):
+        return tuple(np.full((200, 200), value) for value in values)
+
+    parts = Part("t", full(3, 0, 1), *full(0.5)), Part("nbinom", full(2, 0.5), *full(0.3))
+    values = draw(Law(parts, full(0.2), (1.5,)), np.random.default_rng(0))
+    for point in (-1, 0, 1.4, 1.5, 6):
+        exact = 0.5 * stats.t.cdf(point, 3) + 0.3 * stats.nbinom.cdf(point, 2, 1 / 3)
+        assert np.mean(values <= point) == pytest.approx(exact + 0.2 * (point >= 1.5), abs=0.01)
+    rounded = draw(Law((Part("norm", full(0, 1)),), step=2.0), np.random.default_rng(0))
+    assert np.mean(rounded == 0) == pytest.approx(0.683, abs=0.01)
+
+
 def test_a_pile_at_zero_is_named_in_the_targets_units():
     rng, x, _ = table()
     y = (rng.random(600) > 0.85) * rng.gamma(2, 500, 600)
@@ -91,7 +106,7 @@ def test_a_biased_mean_is_given_with_its_size():
     _, x, noise = table()
     draws = linear_posterior(x, noise)
     check = linear(x, noise + 0.4, draws=draws)
-    assert f"Overall, the mean of y is {noise.mean() + 0.4:.2f}" in text(check)
+    assert f"Overall, the mean of y is {round(noise.mean() + 0.4, 2)}," in text(check)
 
 
 def test_overdispersed_counts_are_flagged_and_the_advice_is_new():
@@ -196,6 +211,7 @@ def test_censored_rows_are_lower_bounds():
     seen, view = np.minimum(times, stops), View(censored=times > stops)
     truth = coefficients([1, 0, 10], 1e6 * np.eye(3), rng) | {"sigma": np.ones(SHAPE)}
     assert not text(linear(x, seen, view, draws=truth))
+    assert not text(linear(x, np.ceil(seen), View(censored=times > np.ceil(stops)), draws=truth))
     assert text(linear(x, seen, draws=truth))
     assert text(linear(x, seen, view, draws=truth | {"b1": truth["b1"] - 1}))
 
@@ -217,7 +233,7 @@ def by_level(x, y=None):
         numpyro.sample("y", dist.Normal(effects[x["level"]], 1.0), obs=y)
 
 
-def test_an_own_model_with_an_effect_for_every_two_rows():
+def test_an_own_model_with_an_effect_for_every_two_rows(rank_promotion):
     rng = np.random.default_rng(0)
     x = {"level": np.arange(600) % 200, "known": np.arange(600) < 400}
     y = np.where(x["known"], rng.normal(size=200)[x["level"]] + rng.normal(size=600), -99.0)
@@ -229,23 +245,20 @@ def test_an_own_model_with_an_effect_for_every_two_rows():
     assert "a point mass" in advice and "likelihood=" not in advice
 
 
-def test_a_model_that_cannot_be_checked_says_so():
+def test_a_model_that_cannot_be_checked_says_so(rank_promotion):
     def no_rows(y):
         numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal())), obs=y)
 
-    class Unsampled(dist.Normal):
+    class Unsampled(dist.Gumbel):
         def sample(self, key, sample_shape=()):
             return super().sample(key, sample_shape) * np.nan
-
-        def law(self):
-            return None
 
     def broken(x, y=None):
         numpyro.sample("y", Unsampled(x * numpyro.sample("mu", dist.Normal())), obs=y)
 
     draws, values = {"mu": np.ones(SHAPE)}, np.arange(20.0)
     assert check_model(make_problem(no_rows, (values,), {}), draws) is None
-    check = check_model(make_problem(broken, (values, values), {}), draws)
+    check = check_model(make_problem(broken, (values, values + 1), {}), draws)
     assert "NaN" in check.failure and not check.misfits
     assert "The model: not checked (" in str(ConvergenceReport(4, 64, model_check=check))
 

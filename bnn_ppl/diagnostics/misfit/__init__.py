@@ -122,7 +122,8 @@ def _findings(found: Forecast, columns: list[Any], level: float, view: View) -> 
     bias = clearest(groups.overall_bias(found))
     if support:
         return support + bias + shape * (len(support + bias) == 1)
-    return (local or bias) + shape * (not local or local[0].cause == "spread")
+    first = local or bias
+    return first + shape * (not first or first[0].cause == "spread")
 
 
 def _outliers(found: Forecast, view: View) -> list[str]:

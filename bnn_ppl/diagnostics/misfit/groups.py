@@ -53,7 +53,7 @@ def by_prediction(found: Forecast) -> Grouping:
     """Split the rows by their predicted mean."""
     # Leaving a row out moves its prediction away from it. Where the predictions hardly differ,
     # that alone would sort the rows by their targets, so blur the order a little.
-    blur = 0.15 * np.median(found.error) * np.random.default_rng(0).normal(size=len(found.y))
+    blur = 0.15 * np.median(found.error) * np.random.default_rng(2).normal(size=len(found.y))
     return _split(_PREDICTION, found.mean + blur, None)._replace(values=found.mean)
 
 

@@ -71,7 +71,7 @@ def piles(found: Forecast, replicates: np.ndarray) -> Iterator[Finding]:
         # A value on a grid stands for all that round to it, but a pile stands only for itself.
         reach = 0.0 if is_special[k] and counts[k] > 4 * beside else gaps[k : k + 2].min() / 2
         expected = np.mean(np.abs(replicates - values[k]) <= reach)
-        if abs(shares[k] - expected) > (_AT_BOUND if is_special[k] else _INSIDE):
+        if abs(shares[k] - expected) > (_AT_BOUND if values[k] in found.bounds else _INSIDE):
             text = (
                 f"{found.name} is exactly {number(values[k])} in {shares[k]:.0%} of the rows, and "
                 f"the model expects that in {expected:.0%}."
@@ -110,11 +110,11 @@ def calibration(found: Forecast, pit: np.ndarray) -> Iterator[Finding]:
 def miscalibration(found: Forecast, event: Event, share: float, rows: np.ndarray | slice) -> str:
     """Word the share of some rows in an event, and what it means in the target's units."""
     y, mean = found.y[rows], found.mean[rows]
-    if np.isclose(event.low + event.high, 1):
-        what, seen, expected = "average error", np.abs(y - mean).mean(), found.error[rows].mean()
+    unit = found.error[rows].mean()
+    if abs(np.mean(y - mean)) < 0.2 * unit:
+        what, seen, expected = "average error", np.abs(y - mean).mean(), unit
     else:
         what, seen, expected = "mean", y.mean(), mean.mean()
-    unit = found.error[rows].mean()
     return (
         f"{share:.0%} of the rows lie {event.words}, where {event.expected:.0%} should. The "
         f"{what} is {number(seen, unit)}, and the model expects {number(expected, unit)}."

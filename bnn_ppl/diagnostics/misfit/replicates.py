@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import MaskedDistribution
 from scipy import special
 
 from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.diagnostics.misfit.outliers import find_outliers
 from bnn_ppl.diagnostics.misfit.rows import Rows
+from bnn_ppl.diagnostics.misfit.simulation import replicated
 from bnn_ppl.diagnostics.misfit.summary import View
-from bnn_ppl.models.generic.outcomes import log_density, probabilities, simulate
+from bnn_ppl.models.generic.outcomes import probabilities
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 
 _MOST_TARGETS = 12
@@ -87,8 +86,8 @@ def value_forecasts(
 
     decode = view.decode or np.asarray
     blocks = [
-        (flat(new, 2), flat(decode(new), 2), density, is_masked[:1])
-        for new, density, is_masked in predictor.blocks(_replicate, draws, chosen, y)
+        (flat(new, 2), flat(decode(new), 2), density, is_masked)
+        for new, density, is_masked in replicated(predictor, draws, chosen, y)
     ]
     raw, decoded, density, is_masked = (
         np.concatenate(v, axis=1) for v in zip(*blocks, strict=True)
@@ -98,7 +97,7 @@ def value_forecasts(
     is_held_out = is_alone and _is_held_out(_effective_share(weights))
     seen = flat(y[chosen], 1)
     exact = flat(decode(y[chosen]) if view.target is None else np.asarray(view.target)[chosen], 1)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     for k, target in enumerate(targets):
         values, kept = exact[:, k], ~is_masked[0]
         new = _snapped(raw[..., k], decoded[..., k], seen[:, k], values)
@@ -126,14 +125,6 @@ def value_forecasts(
             names[target], chosen[kept], rows.copies, values, mean, *spreads, is_held_out,
             pit, new, (low, high), named,
         )  # fmt: skip
-
-
-def _replicate(distribution: Any, y: Any, key: Any) -> tuple[Any, Any, Any]:
-    """Simulate and score in one program, since compiling costs more than running."""
-    is_masked = jnp.zeros(len(y), bool)
-    if isinstance(distribution, MaskedDistribution):
-        is_masked = (distribution.log_prob(y) == 0).reshape(len(y), -1).any(axis=1)
-    return simulate(distribution, y, key), log_density(distribution, y, key), is_masked
 
 
 def _weights(log_densities: np.ndarray) -> np.ndarray:
@@ -165,7 +156,9 @@ def _completed(
     times: np.ndarray, new: np.ndarray, weights: np.ndarray, censored: np.ndarray, rng: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw each censored time from the model beyond it, and cap all times at the last one seen."""
+    # Times may be recorded coarsely, so round every time up to the next that was recorded.
+    grid = np.unique(times[times > 0])
+    times, new = (grid[np.searchsorted(grid[:-1], values)] for values in (times, new))
     totals = (weights * (new > times)).cumsum(axis=0)
     picked = (totals > rng.random(len(times)) * totals[-1]).argmax(axis=0)
-    later = np.maximum(new[picked, np.arange(len(times))], times)
-    return np.where(censored, later, times).clip(max=times.max()), new.clip(max=times.max())
+    return np.where(censored, np.maximum(new[picked, np.arange(len(times))], times), times), new
