@@ -7,7 +7,7 @@ import pytest
 from helpers import arviz_data
 
 import bnn_ppl as bnn
-from bnn_ppl.diagnostics.signal import find_pattern, find_shortfall
+from bnn_ppl.diagnostics.signal import find_pattern, find_shortfall, with_stored_shortfall
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.kernels.hmc_tuning import phase
 from bnn_ppl.models.dispatch import make_problem, make_target
@@ -88,11 +88,13 @@ def test_a_missed_signal_rules_out_stable_and_a_dropped_chain_rules_out_converge
     watch.check(lambda: chains(0, 0, 0, 0))
     report = watch.with_problem(passed)
     assert not report.stable
+    assert not with_stored_shortfall(passed, report).stable
     assert "missed a signal" in report.warning
     assert "relevance=True" in report.next_step
     watch.check(lambda: chains(1, 0, 1, 1, 1))
     report = watch.with_problem(watch.with_laggards(passed))
     assert (report.stable, report.converged) == (True, False)
+    assert not with_stored_shortfall(passed, report).converged
     assert report.notes[0].startswith("1 of the 5 chains")
 
 

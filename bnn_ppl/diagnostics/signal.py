@@ -5,6 +5,7 @@ Chains that all predict at chance agree perfectly, so agreement alone cannot tel
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import spatial, stats
 
+from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.models.generic.outcomes import centre_and_spread, probabilities
 from bnn_ppl.models.mlp.problem import MLPProblem
 from bnn_ppl.results.groups import site_values
 
+ALL_CHAINS = "all chains' log-likelihood"  # in a report, counting those that were left out
 # What one fit must gain on another: a share of the other's squared error, a share of the target's
 # variance, and a number of standard errors. A promising gain is worth a few chains, but no alarm.
 _CLEAR, _PROMISING = (0.2, 0.05, 3.0), (0.1, 0.08, 1.5)
@@ -77,6 +80,19 @@ def find_shortfall(idata: Any, problem: MLPProblem, may_drop: bool) -> Shortfall
             f"an independent fit removes {pattern.gain:.0%} of the squared error on held-out rows"
         )
     return Shortfall(laggards, inputs + (pattern.inputs if pattern else ()), sentence)
+
+
+def with_stored_shortfall(
+    report: ConvergenceReport, stored: ConvergenceReport | None
+) -> ConvergenceReport:
+    """Keep what the run found when its draws are judged again, as on other rows."""
+    if stored is None:
+        return report
+    missed = [obstacle for obstacle in stored.obstacles if obstacle[1] == "signal"]
+    left_out = {name: value for name, value in stored.decisive.items() if name == ALL_CHAINS}
+    return replace(
+        report, obstacles=(*report.obstacles, *missed), decisive=report.decisive | left_out
+    )
 
 
 def find_pattern(

@@ -23,7 +23,7 @@ class Pace(NamedTuple):
     num_warmup: int = 500
     first_check: int = 1000
     max_samples: int = 16_000
-    # Stopping at the first pass would favour lucky estimates, and leave no room for unseen rows.
+    # Stricter than the verdict: stopping at the first pass would favour lucky estimates.
     rhat_goal: float = 1.006
     ess_goal: float = 800.0
     error_goal: float = 0.85  # as a share of the limit for stable predictions

@@ -8,7 +8,7 @@ import jax
 from numpyro.infer.mcmc import MCMCKernel
 
 from bnn_ppl.diagnostics.checks import with_obstacle
-from bnn_ppl.diagnostics.signal import Shortfall, find_shortfall
+from bnn_ppl.diagnostics.signal import ALL_CHAINS, Shortfall, find_shortfall
 from bnn_ppl.diagnostics.univariate import mixing
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.kernels.hmc import SequentialHMC
@@ -73,7 +73,7 @@ class SignalWatch:
             f"{count} of the {report.num_chains + count} chains missed a signal that the others "
             "found, and are left out of the draws."
         )
-        decisive = report.decisive | {"log-likelihood of all chains": self._mixing}
+        decisive = report.decisive | {ALL_CHAINS: self._mixing}
         return replace(report, decisive=decisive, notes=(*report.notes, note))
 
     def with_problem(self, report: ConvergenceReport) -> ConvergenceReport:
