@@ -40,7 +40,7 @@ def model_check(fit: Any, axes: Any = None) -> np.ndarray:
         rows, title = (count + 1) // 2, check.misfits[:3] or ["No misfit was found."]
         figure = pyplot.figure(figsize=(10, 3.6 * rows + 0.5), layout="constrained")
         axes = [figure.add_subplot(rows, min(count, 2), k + 1) for k in range(count)]
-        text = "\n".join(textwrap.fill(sentence, 125) for sentence in title)
+        text = "\n".join(textwrap.fill(sentence, 135) for sentence in title)
         figure.suptitle(literal(text), x=0.01, ha="left", fontsize="medium")
     axes = np.ravel(axes)
     if len(axes) < count:
@@ -48,12 +48,12 @@ def model_check(fit: Any, axes: Any = None) -> np.ndarray:
     for ax, panel in zip(axes, check.panels, strict=False):
         places, expected, margin = np.arange(len(panel.bins)), *np.array(panel[-2:])
         band: dict[str, Any] = {"color": colour(4), "alpha": 0.4, "label": "2 standard errors"}
+        ax.use_sticky_edges = False  # or bars would run into the frame
         ax.bar(places, 2 * margin, 0.7, expected - margin, **band)
         ax.hlines(expected, places - 0.35, places + 0.35, color=colour(0), label="model")
         ax.plot(places, panel.observed, "o", color=colour(5), label="data")
         names = [literal(textwrap.shorten(name, 30, placeholder="...")) for name in panel.bins]
         ax.set_xticks(places, names, rotation=35, ha="right", rotation_mode="anchor", size="small")
         ax.set(xlabel=literal(panel.xlabel), ylabel=literal(panel.ylabel))
-        ax.use_sticky_edges = False
-    axes[0].legend(fontsize="small")
+    axes[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize="small")
     return axes

@@ -124,9 +124,9 @@ def miscalibration(found: Forecast, event: Event, share: float, rows: np.ndarray
 def histograms(found: Forecast, replicates: np.ndarray, pit: np.ndarray) -> list[Panel]:
     """Bin the target beside its replicates, and the PIT beside its uniform distribution."""
     low, high = found.bounds
-    # Edges at quantiles give a pile its own bin, and hold no single row's value but the bounds.
     inner = np.quantile(found.y, np.arange(1, _BINS) / _BINS, method="lower")
-    edges = np.unique([np.nextafter(low, -np.inf), *inner, high])
+    piled = inner[1:][np.diff(inner) == 0]  # each of these gets a bin of its own
+    edges = np.unique([*np.nextafter([low, *piled], -np.inf), *inner, high])
     places = np.searchsorted(edges, found.y)
     names = [span(found.y[places == k], found.y) for k in range(1, len(edges))]
     names = [f"< {number(low, found.y.std())}", *names, f"> {number(high, found.y.std())}"]
