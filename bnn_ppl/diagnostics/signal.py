@@ -128,7 +128,7 @@ def _gain(
     """Give the share of the rows' `old` errors that `new` removes, or 0 if it misses a limit."""
     shares = weights / weights.sum()
     gain, error = shares @ (old - new), shares @ old
-    units = (error, variance, np.linalg.norm(shares * (old - new - gain)))
+    units = np.array([error, variance, np.linalg.norm(shares * (old - new - gain))])
     return float(gain / error) if gain > np.multiply(limits, units).max() else 0.0
 
 
