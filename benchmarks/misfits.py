@@ -1,4 +1,4 @@
-"""Does the model check flag wrong models, spare right ones, and cost little?"""
+"""Whether the model check flags wrong models, spares right ones, and costs little."""
 
 import argparse
 import time
