@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 
 from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.checks import check_exposure, check_targets
+from bnn_ppl.models.families.laws import Law
 from bnn_ppl.models.families.scale import TargetScale
 from bnn_ppl.models.families.sites import Site, Sites
 
@@ -55,6 +56,7 @@ class Family(ABC):
     # For errors: what `is_outside` asks of a target, and the likelihood to use if it fails.
     expects: ClassVar[str] = ""
     instead: ClassVar[str] = "normal"
+    inside: ClassVar[float] = 1.0  # any value in the support
 
     @property
     def heads(self) -> list[Head]:
@@ -142,9 +144,11 @@ class Family(ABC):
                 "its noise would shrink to nothing. Pass a target that varies."
             )
 
-    def fit_scale(self, y: np.ndarray, weights: np.ndarray, may_bend: bool) -> TargetScale | None:
-        """Learn the map from one target's units to the scale that the priors expect, if any."""
-        return TargetScale.fit(y, weights, may_bend) if self.wants_standardized else None
+    def fit_scale(self, rows: Batch, may_bend: bool) -> TargetScale | None:
+        """Learn from weighted rows how to put one target on the scale that the priors expect."""
+        if not self.wants_standardized:
+            return None
+        return TargetScale.fit(rows.target, rows.weight, may_bend)
 
     def fit_options(self, rows: Batch) -> dict[str, Any]:
         """Learn the ``likelihood_options`` from weighted rows, whose targets are scaled."""
@@ -155,3 +159,30 @@ class Family(ABC):
         if not self.exposure:
             return 1.0
         return rows.extras["exposure"].reshape(-1, *[1] * len(self.target_axes))
+
+
+class Derived(dist.Distribution):
+    """A distribution that NumPyro lacks. Its ``log_prob`` is minus infinity outside its support."""
+
+    support = dist.constraints.real
+
+    def __init__(self, batch_shape: tuple[int, ...]) -> None:
+        super().__init__(batch_shape, validate_args=False)
+
+    @abstractmethod
+    def moments(self) -> tuple[Array, Array]:
+        """Give the mean and the variance."""
+
+    @abstractmethod
+    def law(self) -> Law:
+        """Give the distribution function, from which quantiles are solved."""
+
+    @property
+    def mean(self) -> Array:
+        """The mean."""
+        return self.moments()[0]
+
+    @property
+    def variance(self) -> Array:
+        """The variance."""
+        return self.moments()[1]

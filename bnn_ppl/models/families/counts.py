@@ -7,18 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
 from numpyro.distributions.constraints import positive
 
 from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.models.families.base import Family, Heads
 from bnn_ppl.models.families.sites import Site, Sites
+from bnn_ppl.models.families.special import deviance, safe_exp, stirling_error
 from bnn_ppl.runtime.checks import number_between
-
-# Past this logarithm float32 overflows, and the gradient with it.
-_LARGEST_LOG = 40.0
-# From here on, three terms of Stirling's series are exact in float64.
-_STIRLING_FROM = 50.0
 
 
 @dataclass(frozen=True)
@@ -49,9 +44,7 @@ class Poisson(Family):
 
     def fit_options(self, rows: Batch) -> dict[str, Any]:
         """Centre the prior on the observed rate; rounding lets similar tables share a program."""
-        exposure = np.average(
-            rows.extras.get("exposure", 1.0 + 0 * rows.weight), weights=rows.weight
-        )
+        exposure = np.average(rows.extras.get("exposure", rows.weight**0), weights=rows.weight)
         rates = np.average(rows.target, axis=0, weights=rows.weight) / exposure
         typical = 4 ** np.round(np.log2(np.ravel(rates)) / 2)
         return {"typical": tuple(typical.tolist())} if (typical != 1).any() else {}
@@ -80,20 +73,11 @@ class NegativeBinomial(Poisson):
         return _NegativeBinomial(self._mean(heads, rows), concentration, validate_args=False)
 
 
-def safe_exp(values: Array) -> Array:
-    """Exponentiate, without reaching 0 or infinity."""
-    return jnp.exp(jnp.clip(values, -_LARGEST_LOG, _LARGEST_LOG))
-
-
-# The textbook densities subtract terms of size y log y, which leaves float32 no digits for large
-# counts. These use the saddle-point form (Loader 2000), whose terms stay small.
 class _Poisson(dist.Poisson):
     def log_prob(self, value: Any) -> Array:
         rate, y = jnp.broadcast_arrays(self.rate, jnp.asarray(value, float))
         some = jnp.maximum(y, 1.0)
-        above_zero = (
-            -_deviance(some, rate) - _stirling_error(some) - jnp.log(2 * math.pi * some) / 2
-        )
+        above_zero = -deviance(some, rate) - stirling_error(some) - jnp.log(2 * math.pi * some) / 2
         return _within_support(jnp.where(y > 0, above_zero, -rate), y)
 
 
@@ -105,28 +89,14 @@ class _NegativeBinomial(dist.NegativeBinomial2):
         some = jnp.maximum(y, 1.0)
         total = some + k
         above_zero = (
-            _stirling_error(total)
-            - _stirling_error(k)
-            - _stirling_error(some)
-            - _deviance(some, total / (1 + rate))
-            - _deviance(k, total * (rate / (1 + rate)))
+            stirling_error(total)
+            - stirling_error(k)
+            - stirling_error(some)
+            - deviance(some, total / (1 + rate))
+            - deviance(k, total * (rate / (1 + rate)))
             + jnp.log(k / (2 * math.pi * total * some)) / 2
         )
         return _within_support(jnp.where(y > 0, above_zero, -k * jnp.log1p(1 / rate)), y)
-
-
-def _deviance(count: Array, mean: Array) -> Array:
-    """Compute ``count * log(count / mean) + mean - count`` without cancellation."""
-    log_ratio = jnp.log(mean / count)
-    return count * (jnp.expm1(log_ratio) - log_ratio)
-
-
-def _stirling_error(n: Array) -> Array:
-    """Compute what Stirling's formula for ``log(n!)`` leaves out."""
-    small, inverse = jnp.minimum(n, _STIRLING_FROM), 1 / jnp.maximum(n, _STIRLING_FROM)
-    direct = gammaln(small + 1) - (small + 0.5) * jnp.log(small) + small - math.log(2 * math.pi) / 2
-    series = inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 1260))
-    return jnp.where(n < _STIRLING_FROM, direct, series)
 
 
 def _within_support(log_prob: Array, y: Array) -> Array:
