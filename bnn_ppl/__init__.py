@@ -32,12 +32,13 @@ from bnn_ppl.sampling.sample import sample
 
 if TYPE_CHECKING:
     from bnn_ppl import plots
-    from bnn_ppl.estimator import BNNClassifier, BNNRegressor
+    from bnn_ppl.estimator import BNNClassifier, BNNRegressor, BNNSurvival
 
 __all__ = [
     "MLP",
     "BNNClassifier",
     "BNNRegressor",
+    "BNNSurvival",
     "ConvergenceWarning",
     "MisfitWarning",
     "ParallelTempering",
@@ -73,7 +74,7 @@ def __getattr__(name: str) -> Any:
     # These load matplotlib and scikit-learn, so they wait until they are asked for.
     if name == "plots":
         return import_module("bnn_ppl.plots")
-    if name in ("BNNClassifier", "BNNRegressor"):
+    if name in ("BNNClassifier", "BNNRegressor", "BNNSurvival"):
         return getattr(import_module("bnn_ppl.estimator"), name)
     raise AttributeError(f"module 'bnn_ppl' has no attribute {name!r}")
 

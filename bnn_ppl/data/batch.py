@@ -60,6 +60,14 @@ class Batch:
         """Drop the rows whose weight is zero."""
         return self if self.weight is None else self.take(self.weight > 0)
 
+    def weighted(self) -> "Batch":
+        """Give the counted rows with a weight each, which is 1 if they had none."""
+        return (
+            self.counted()
+            if self.weight is not None
+            else replace(self, weight=np.ones(self.num_rows))
+        )
+
     def padded(self, multiple: int, blocks: int = 1) -> "Batch":
         """Add copies of the last row, of no weight, up to equal blocks of a `multiple` of rows."""
         index: np.ndarray = np.arange(self.num_rows + -self.num_rows % (multiple * blocks))

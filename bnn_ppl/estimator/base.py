@@ -6,20 +6,29 @@ from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bnn_ppl import tables
-from bnn_ppl.data.batch import Batch
+from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.diagnostics.checks import recall
+from bnn_ppl.diagnostics.misfit import View, warn_of_misfits
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator.compaction import compacted
-from bnn_ppl.estimator.defaults import make_network, plan_sampling, wants_steps
+from bnn_ppl.estimator.defaults import fit_encoding, make_network, plan_sampling
 from bnn_ppl.estimator.explanations import Explanations
 from bnn_ppl.estimator.released import FIRST_RELEASE, upgraded
-from bnn_ppl.estimator.training import labelled, network_problem, read_training_rows
+from bnn_ppl.estimator.training import (
+    labelled,
+    network_problem,
+    outlier_notes,
+    read_training_rows,
+    view_of,
+    warn_of_scale,
+)
 from bnn_ppl.models.dispatch import make_predictor
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.results.groups import site_values
@@ -27,6 +36,7 @@ from bnn_ppl.results.metadata import get_model, stored_data
 from bnn_ppl.runtime.checks import fits_in_memory, one_of, seed_number
 from bnn_ppl.runtime.tracing import refuse_fork
 from bnn_ppl.sampling.run import run_chains
+from bnn_ppl.sampling.sample import with_model_check
 
 
 class _Prepared:
@@ -52,7 +62,8 @@ class BNNEstimator(Explanations, BaseEstimator):
         y : array
             The labels or targets.
         sample_weight : array, optional
-            One a row. A weight of 2 equals a repeated row, and 0 equals none.
+            One a row. A weight of 2 equals a repeated row, and 0 equals none. So weights that
+            are only relative should have a mean of 1.
 
         Returns
         -------
@@ -62,6 +73,8 @@ class BNNEstimator(Explanations, BaseEstimator):
         -----
         ConvergenceWarning
             If the fit did not reach the verdict that `until` names.
+        MisfitWarning
+            If the model does not describe the training data.
         """
         began, params = time.monotonic(), self.get_params()
         refuse_fork()
@@ -72,25 +85,40 @@ class BNNEstimator(Explanations, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         table, y, weights, index = read_training_rows(X, y, sample_weight)
-        targets = fitted._read_targets(y, len(table))
-        encoding = tables.Encoding.fit(
-            table, named := tables.has_names(X), weights, wants_steps(params)
+        warn_of_scale(weights)
+        targets, extras = fitted._read_targets(y, len(table))
+        encoding = fit_encoding(params, table, named := tables.has_names(X), weights)
+        values = encoding.read(table, named)
+        inputs = encoding.encode(values, len(table))
+        given = Batch(inputs.numbers, targets, weights, inputs.extras | extras)
+
+        labels, is_outlier = (
+            np.arange(len(table)) if index is None else index,
+            fitted._outliers(given),
         )
-        given = Batch(encoding.transform(table, named).T, targets, weights)
+        left_out = outlier_notes(targets[is_outlier], labels[is_outlier])
+        given, labels = given.take(~is_outlier), labels[~is_outlier]
+        view = view_of(encoding, {k: v[~is_outlier] for k, v in values.items()}, labels)
         # Each row needs its own log-likelihood, so then equal rows cannot be joined.
         rows = given if params["log_likelihood"] else given.joined()
-        model = make_network(params, encoding.scale_groups, **fitted._fit_targets(rows))
-        problem, original = (network_problem(model, fitted._on_scale(r)) for r in (rows, given))
+        arguments = {"outputs": targets[0].size} | fitted._fit_targets(rows)
+        fitted.model_ = model = make_network(
+            params, encoding.scale_groups, levels=encoding.level_counts, **arguments
+        )
+        original, problem = (network_problem(model, fitted._on_scale(r)) for r in (given, rows))
         problem.columns = {"x": encoding.feature_names()}
         kernel, plan = plan_sampling(params, problem, self._seed(), began)
         novelty = tables.Novelty.fit(encoding, table, weights)
 
         fit = run_chains(kernel, problem, plan, wants_verdict=True)
-        names = {"row": index, "output": fitted._output_names()}
-        fitted._adopt(labelled(fit.idata, original, encoding, names), model, encoding, novelty)
+        fit = with_model_check(fit, original, fitted._view(view, given), left_out)
+        names = {"row": labels, "output": fitted._output_names()}
+        idata = labelled(fit.idata, original, encoding, names, fitted._log_slopes(given))
+        fitted._adopt(idata, model, encoding, novelty)
         self.__dict__.clear()
         self.__dict__.update(vars(fitted))
         fit.warn()
+        warn_of_misfits(fit.report)
         return self
 
     def predict_draws(self, X: Any) -> np.ndarray:
@@ -165,7 +193,10 @@ class BNNEstimator(Explanations, BaseEstimator):
             params["random_state"] = None
         params["checkpoint"] = params["checkpoint"] and str(params["checkpoint"])
         state = {
-            "params": {k: list(v) if isinstance(v, range) else v for k, v in params.items()},
+            "params": {
+                k: list(v) if isinstance(v, range | set | pd.Index | pd.Series) else v
+                for k, v in params.items()
+            },
             "encoding": self._encoding.to_json(),
             "has_feature_names": hasattr(self, "feature_names_in_"),
             "novelty": self._novelty and self._novelty.to_json(),
@@ -180,9 +211,9 @@ class BNNEstimator(Explanations, BaseEstimator):
         params = FIRST_RELEASE | state["params"]
         self = cls(**{k: tuple(v) if type(v) is list else v for k, v in params.items()})
         novelty = state.get("novelty") and tables.Novelty.from_json(state["novelty"])
-        self._restore_targets(state)
         encoding = tables.Encoding.from_json(state["encoding"])
         self._adopt(idata, get_model(idata), encoding, novelty, state["has_feature_names"])
+        self._restore_targets(state)
         if "effects" in state:
             self._effects = np.array(state["effects"])
             self.compaction_error_ = state["compaction_error"]
@@ -193,7 +224,7 @@ class BNNEstimator(Explanations, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
@@ -224,6 +255,12 @@ class BNNEstimator(Explanations, BaseEstimator):
         weight = others.pop("sample_weight", None)
         return None if x is None else Batch(x.T, observed["y"], weight, others)
 
+    def _rows_to_score(self, X: Any, y: Any, sample_weight: Any) -> tuple[Batch, Any]:
+        """Read rows as `fit` does. Give them encoded and weighted, and `y` without empty rows."""
+        check_is_fitted(self)
+        table, y, weights, _ = read_training_rows(X, y, sample_weight)
+        return self._encoding.batch(table, tables.has_names(X)).with_target(None, weights), y
+
     def _bind(self, X: Any) -> tuple[Predictor, Draws]:
         return self._bind_rows(self._encode(X))
 
@@ -236,16 +273,28 @@ class BNNEstimator(Explanations, BaseEstimator):
         return predictor, self._prepared.draws
 
     @abstractmethod
-    def _read_targets(self, y: Any, rows: int) -> np.ndarray:
-        """Check `y`, and give it as numbers."""
+    def _read_targets(self, y: Any, rows: int) -> tuple[np.ndarray, dict[str, Array]]:
+        """Check `y`, and give it as numbers, with any extras that it holds."""
 
     @abstractmethod
     def _fit_targets(self, rows: Batch) -> dict[str, Any]:
-        """Learn from the targets; give the number of ``outputs`` and the likelihood's arguments."""
+        """Learn from the targets, and give the network's arguments that follow from them."""
+
+    @abstractmethod
+    def _view(self, view: View, rows: Batch) -> View:
+        """Add the targets to what the model check knows of the training rows."""
+
+    def _outliers(self, rows: Batch) -> np.ndarray:
+        """Mark the rows to leave out of the fit."""
+        return np.zeros(rows.num_rows, bool)
 
     def _on_scale(self, rows: Batch) -> Batch:
         """Give the rows with their targets as the network sees them."""
         return rows
+
+    def _log_slopes(self, rows: Batch) -> np.ndarray:
+        """Give what to add to each row's log density on the network's scale."""
+        return np.zeros(rows.num_rows)
 
     @abstractmethod
     def _output_names(self) -> list[str] | None:

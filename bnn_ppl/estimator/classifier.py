@@ -1,14 +1,16 @@
 """`BNNClassifier`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
 from bnn_ppl import tables
-from bnn_ppl.data.batch import Batch
+from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.frames import row_index
+from bnn_ppl.diagnostics.misfit import View
 from bnn_ppl.estimator.base import BNNEstimator
 from bnn_ppl.models.generic.outcomes import probabilities
 from bnn_ppl.models.generic.predictor import Draws, Predictor
@@ -25,6 +27,8 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
     hidden_layer_sizes : int, sequence of int or "auto"
         Units per hidden layer. An empty tuple gives a linear model. "auto" is (16, 16), or (8,)
         for the samplers that suit only small networks.
+    categorical_features : sequence of names or positions, optional
+        Columns to read as categories whatever their type, such as integer codes.
     activation : str, callable or a sequence of them
         As for `MLP`. "auto" is "smelu", or "relu" for those samplers.
     prior_variance, fan_in, hierarchical
@@ -63,6 +67,7 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         self,
         hidden_layer_sizes: int | Sequence[int] | str = "auto",
         *,
+        categorical_features: Any = None,
         activation: Activation | Sequence[Activation] = "auto",
         prior_variance: float | Sequence[float] = 1.0,
         fan_in: bool = True,
@@ -126,13 +131,14 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         -------
         float
         """
-        predicted = summaries.point_prediction(*self._bind(X))
+        rows, y = self._rows_to_score(X, y, sample_weight)
         codes = tables.match_labels(y, self.classes_)
+        predicted = summaries.point_prediction(*self._bind_rows(rows))
         if len(codes) != len(predicted):
             raise ValueError(
                 f"X has {len(predicted)} rows but y has {len(codes)}. Pass one label a row."
             )
-        return float(np.average(predicted == codes, weights=sample_weight))
+        return float(np.average(predicted == codes, weights=rows.weight))
 
     def predictive_uncertainty(self, X: Any, *, prob: float = 0.9) -> Any:
         """Give each row's credible intervals, entropy and mutual information.
@@ -154,12 +160,15 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         summary = summaries.class_uncertainty(*self._bind(X), tail)
         return summaries.labelled(summary, prob, row_index(X), self.classes_)
 
-    def _read_targets(self, y: Any, rows: int) -> np.ndarray:
+    def _read_targets(self, y: Any, rows: int) -> tuple[np.ndarray, dict[str, Array]]:
         self.classes_, codes = tables.encode_labels(y, rows)
-        return codes
+        return codes, {}
 
     def _fit_targets(self, rows: Batch) -> dict[str, Any]:
-        return {"outputs": 1 if len(self.classes_) == 2 else len(self.classes_)}
+        return {"outputs": len(self._output_names())}
+
+    def _view(self, view: View, rows: Batch) -> View:
+        return replace(view, class_names=self.classes_.tolist())
 
     def _output_names(self) -> list[str]:
         return [str(label) for label in self.classes_[int(len(self.classes_) == 2) :]]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpyro.infer import NUTS
 from numpyro.infer.mcmc import MCMCKernel
 
@@ -12,10 +13,12 @@ from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.models.mlp.fused.gradient import covers_family
 from bnn_ppl.models.mlp.model import MLP
 from bnn_ppl.runtime.checks import number_between, one_of, whole_number
 from bnn_ppl.sampling.checkpoint.log import stored_kernel, stored_release
 from bnn_ppl.sampling.plan import Plan, make_plan
+from bnn_ppl.tables import Encoding
 
 # The samplers that suit only small networks keep a small one.
 _SMALL_KERNELS: dict[str, Any] = {
@@ -34,11 +37,15 @@ _TARGET_NETWORK = {"width": 16, "depth": 2, "activation": "tanh"}
 _SMALL_PACE = Pace(num_warmup=300, max_samples=3000)
 # Up to so many weights, and rows x weights, modes matter most and tempering is quick.
 _TEMPERED_WEIGHTS, _TEMPERED_WORK = 50, 30_000
-_RELEASE_WITHOUT_STEPS = "0.2.0"  # its checkpoints go on as they began
+# The checkpoints of these releases go on as they began.
+_RELEASE_WITHOUT_STEPS, _OLDER_RELEASES = "0.2.0", ("0.1.0", "0.2.0", "0.3.0")
 
 # The effort is counted in gradients and not by the clock, so that a seed fixes the result. These
 # convert the two: the seconds that one core of a laptop takes per gradient, row and row x weight.
 _PER_GRADIENT, _PER_ROW, _PER_PRODUCT = 12e-6, 3e-8, 8e-11
+# A likelihood that C lacks multiplies the last two, and adds to them for each output. Levels add
+# to them for each effect that is looked up or moved.
+_WITHOUT_C, _PER_HEAD, _PER_LOOKUP = 1.2, 1e-8, 4e-9
 _CORES = 2
 # The wall time to aim for: this much up to so many rows, and then in proportion, up to a cap.
 _SECONDS, _ROWS, _MOST_SECONDS = 38.0, 5000, 200.0
@@ -51,7 +58,28 @@ _STEPS = (16, 256)
 _TARGET_ERROR_GOAL = 0.55
 
 
-def wants_steps(params: Mapping[str, Any]) -> bool:
+def resumes_older_run(params: Mapping[str, Any]) -> bool:
+    """Tell whether the fit continues a checkpoint that needs the older encoding and likelihood."""
+    return stored_release(params["checkpoint"]) in _OLDER_RELEASES
+
+
+def fit_encoding(
+    params: Mapping[str, Any], table: pd.DataFrame, named: bool, weights: Any
+) -> Encoding:
+    """Learn the encoding that suits an estimator's parameters."""
+    return Encoding.fit(
+        table,
+        named,
+        weights,
+        _wants_steps(params),
+        categorical=params["categorical_features"],
+        exposure=params.get("exposure"),
+        is_linear=not np.size(params["hidden_layer_sizes"]),
+        version=3 if resumes_older_run(params) else 4,
+    )
+
+
+def _wants_steps(params: Mapping[str, Any]) -> bool:
     """Decide whether a column of few numbers also gets an indicator for each of them."""
     # They pay where there is little noise, and need a relevance to switch them off elsewhere.
     is_suited = "likelihood" in params and _has_relevance(params)
@@ -60,7 +88,9 @@ def wants_steps(params: Mapping[str, Any]) -> bool:
     return is_suited and stored_release(params["checkpoint"]) != _RELEASE_WITHOUT_STEPS
 
 
-def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **family: Any) -> MLP:
+def make_network(
+    params: Mapping[str, Any], groups: list[int], outputs: int, levels: Any = (), **family: Any
+) -> MLP:
     """Declare the network for an estimator's parameters and the groups of its inputs."""
     is_small = _is_small(params)
     usual: dict[str, Any] = (
@@ -79,7 +109,9 @@ def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **f
         params["prior_variance"],
         fan_in=params["fan_in"],
         hierarchical=params["hierarchical"],
+        levels=levels,
         relevance=groups if _has_relevance(params) else False,
+        exposure=params.get("exposure") is not None,
         **family,
     )
 
@@ -111,7 +143,7 @@ def _choose_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pa
     if params["max_seconds"] is not None:
         allowed = number_between("max_seconds", params["max_seconds"])
         seconds = max(allowed - _OVERHEAD_SECONDS, allowed / 4)
-    gradients = _CORES * seconds / (_PER_GRADIENT + rows * (_PER_ROW + size * _PER_PRODUCT))
+    gradients = _CORES * seconds / _gradient_seconds(model, rows)
     if params["max_seconds"] is None:
         gradients = min(gradients, _MOST_GRADIENTS)
     steps = int(np.clip(gradients / _FIRST_STAGE / 1.3, *_STEPS)) // 8 * 8
@@ -123,6 +155,15 @@ def _choose_kernel(params: Mapping[str, Any], problem: Problem) -> tuple[Any, Pa
     if is_free and model.likelihood is not None:
         pace = pace._replace(error_goal=_TARGET_ERROR_GOAL)
     return SequentialHMC(model, max_num_steps=steps), pace, until
+
+
+def _gradient_seconds(model: MLP, rows: int) -> float:
+    network = model.network
+    each = _PER_ROW + network.num_dense * _PER_PRODUCT
+    if not covers_family(model.family):
+        each = _WITHOUT_C * each + _PER_HEAD * model.family.num_outputs
+    lookups = sum(rows * table.shape[1] + table.size for table in network.tables)
+    return _PER_GRADIENT + rows * each + lookups * _PER_LOOKUP
 
 
 def _is_small(params: Mapping[str, Any]) -> bool:

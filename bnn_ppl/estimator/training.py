@@ -9,11 +9,14 @@ from bnn_ppl import tables
 from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.checks import check_sample_weight
 from bnn_ppl.data.frames import row_index, take_rows
+from bnn_ppl.diagnostics.misfit import View
 from bnn_ppl.models.dispatch import make_problem
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.results.convert import dataset
 from bnn_ppl.results.groups import from_groups, to_groups
+from bnn_ppl.tables.categories import Categories
+from bnn_ppl.tables.warn import warn
 
 
 def read_training_rows(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any, Any]:
@@ -38,17 +41,69 @@ def read_training_rows(X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame
     return table, y, check_sample_weight(sample_weight, len(table)).astype(float), index
 
 
+def warn_of_scale(weights: np.ndarray | None) -> None:
+    """Warn of weights that seem to be relative, since they are taken as counts of rows."""
+    if weights is None:
+        return
+    mean = weights[weights > 0].mean()
+    if not 0.5 <= mean <= (2 if (weights % 1).any() else 10):
+        warn(
+            f"sample_weight has a mean of {mean:.3g}. Weights count as rows, so the fit is as sure "
+            f"as if it had {weights.sum():,.3g} rows and not {np.count_nonzero(weights):,}. If "
+            "they are only relative, pass sample_weight / sample_weight.mean()."
+        )
+
+
+def view_of(encoding: tables.Encoding, values: dict[int, np.ndarray], labels: Any) -> View:
+    """Describe the columns that `encoding` has read, for the model check to name."""
+    names, columns, categories = encoding.column_labels(), {}, {}
+    for k, coder in encoding.coders.items():
+        columns[names[k]] = values[k]
+        if isinstance(coder, Categories):
+            categories[names[k]] = [*coder.levels, "(other)"]
+        elif coder.kind == "date":
+            columns[names[k]] = pd.to_datetime(values[k], unit="s", errors="coerce").to_numpy()
+    return View(columns=columns, categories=categories, row_labels=labels, caller="estimator")
+
+
+def outlier_notes(y: np.ndarray, labels: np.ndarray) -> tuple[str, ...]:
+    """Name the rows that a fit has left out, if there are any."""
+    if not len(y):
+        return ()
+    shown = ", ".join(
+        f"{max(np.ravel(value), key=abs):,.9g} at row {label}"
+        for value, label in zip(y[:5], labels, strict=False)
+    )
+    return (
+        f"y has {len(y)} outlying row(s), far from all others, which the fit has left out: "
+        f"{shown}. Correct or drop them; if they are real, name a likelihood, which keeps them.",
+    )
+
+
 def network_problem(model: MLP, rows: Batch) -> Problem:
     """Bind a network to encoded rows."""
     return make_problem(model, (rows.x, rows.target, rows.weight), rows.extras)
 
 
-def labelled(idata: Any, problem: Problem, encoding: tables.Encoding, names: dict[str, Any]) -> Any:
-    """Give a result the rows as the user passed them, and the names of the columns and classes."""
+def labelled(
+    idata: Any, problem: Problem, encoding: tables.Encoding, names: dict[str, Any], log_slopes: Any
+) -> Any:
+    """Give a result the rows as the user passed them, and the names of the columns and classes.
+
+    `log_slopes` put any pointwise log-likelihood on the target's own scale.
+    """
     groups = to_groups(idata)
+    if "log_likelihood" in groups:
+        pointwise = groups["log_likelihood"]
+        shift = log_slopes * problem.constant.get("sample_weight", 1.0)
+        groups["log_likelihood"] = pointwise.assign(
+            y=pointwise["y"] + np.asarray(shift, pointwise["y"].dtype)
+        )
     groups["observed_data"] = dataset(problem.observed, problem.dims, {})
     groups["constant_data"] = dataset(problem.constant, problem.dims, {})
     coords = {"feature": encoding.feature_names(), "group": encoding.scale_labels()}
+    coords |= {f"level{k}": levels for k, levels in enumerate(encoding.level_names(), start=1)}
+    coords |= {"coded_column": encoding.level_columns()}
     coords |= {dim: values for dim, values in names.items() if values is not None}
     return from_groups(
         {

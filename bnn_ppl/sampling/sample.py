@@ -5,17 +5,22 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from numpyro.infer.mcmc import MCMCKernel
 
+from bnn_ppl.diagnostics.checks import remember
+from bnn_ppl.diagnostics.misfit import View, check_model, warn_of_misfits
 from bnn_ppl.kernels.base import Pace
 from bnn_ppl.models.dispatch import make_problem
+from bnn_ppl.models.generic.problem import Problem
+from bnn_ppl.results.groups import site_values
 from bnn_ppl.results.specs import kernel_model
 from bnn_ppl.runtime.tracing import refuse_fork
 from bnn_ppl.sampling.choice import default_kernel
 from bnn_ppl.sampling.plan import make_plan
-from bnn_ppl.sampling.run import run_chains
+from bnn_ppl.sampling.run import Fit, run_chains
 
 
 def sample(
@@ -97,6 +102,8 @@ def sample(
     ConvergenceWarning
         If the sampler or the length was left to the default, or time ran out, and the verdict
         that `until` names was not reached; or if a tempering ladder has too few rungs.
+    MisfitWarning
+        If a verdict was made, and the model does not describe its training data.
 
     Notes
     -----
@@ -136,6 +143,18 @@ def sample(
     )
     for message, _ in problem.saturations():
         warnings.warn(f"{message}. Standardize it.", stacklevel=2)
-    fit = run_chains(kernel, problem, plan, wants_verdict=is_bare)
+    fit = with_model_check(run_chains(kernel, problem, plan, wants_verdict=is_bare), problem)
     fit.warn()
+    warn_of_misfits(fit.report)
     return fit.idata
+
+
+def with_model_check(
+    fit: Fit, problem: Problem, view: View | None = None, known: tuple[str, ...] = ()
+) -> Fit:
+    """Add the model check, and any misfits that are `known` already, to a fit that has a report."""
+    check = fit.report and check_model(problem, site_values(fit.idata), view)
+    if not (fit.report and check):
+        return fit
+    report = replace(fit.report, model_check=replace(check, misfits=(*known, *check.misfits)))
+    return fit._replace(idata=remember(fit.idata, report), report=report)

@@ -14,7 +14,7 @@ from bnn_ppl.models.families.base import Family, Heads
 from bnn_ppl.models.families.real import spread_factor
 from bnn_ppl.models.families.scale import TargetScale
 from bnn_ppl.models.families.sites import Site, Sites
-from bnn_ppl.models.families.special import deviance, quick_stirling_error
+from bnn_ppl.models.families.special import deviance, stirling_error
 
 # Past this logit a share rounds to 0 or 1 in float32.
 _LARGEST_LOGIT = 15.0
@@ -53,7 +53,7 @@ class _Beta(dist.Beta):
         a, b, y = dist.util.promote_shapes(self.concentration1, self.concentration0, value)
         total, is_inside = a + b, (y > 0) & (y < 1)
         y = jnp.where(is_inside, y, 0.5)
-        errors = quick_stirling_error(total) - quick_stirling_error(a) - quick_stirling_error(b)
+        errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
         constant = errors + jnp.log(a * (b / total) / (2 * math.pi)) / 2 - jnp.log(y * (1 - y))
         log_prob = constant - deviance(a, total * y) - deviance(b, total * (1 - y))
         return jnp.where(is_inside, log_prob, -jnp.inf)

@@ -13,7 +13,7 @@ from bnn_ppl.models.families.base import Family, Heads
 from bnn_ppl.models.families.real import spread_factor
 from bnn_ppl.models.families.scale import TargetScale
 from bnn_ppl.models.families.sites import Site, Sites
-from bnn_ppl.models.families.special import deviance, quick_stirling_error, safe_exp
+from bnn_ppl.models.families.special import deviance, safe_exp, stirling_error
 
 
 class Gamma(Family):
@@ -48,6 +48,6 @@ class _Gamma(dist.Gamma):
     def log_prob(self, value: Any) -> Array:
         shape, rate, y = dist.util.promote_shapes(self.concentration, self.rate, value)
         inside = jnp.where(y > 0, y, 1.0)
-        constant = jnp.log(shape / (2 * math.pi)) / 2 - quick_stirling_error(shape)
+        constant = jnp.log(shape / (2 * math.pi)) / 2 - stirling_error(shape)
         log_prob = constant - deviance(shape, rate * inside) - jnp.log(inside)
         return jnp.where(y > 0, log_prob, -jnp.inf)

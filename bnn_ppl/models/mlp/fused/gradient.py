@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnn_ppl.data.batch import Array, Batch
+from bnn_ppl.models.families.base import Family
 from bnn_ppl.models.families.classes import Classes
 from bnn_ppl.models.families.real import NOISE_FLOOR, Normal, StudentT
 from bnn_ppl.models.families.sites import Sites
@@ -44,16 +45,16 @@ class TiledBatch(Batch):
     tiles: Any = None
 
 
-def is_covered(network: Network) -> bool:
-    """Tell whether gradient.c is written for this network, on whatever machine."""
-    return _uncovered(network) is None
+def covers_family(family: Family) -> bool:
+    """Tell whether gradient.c is written for a likelihood, on whatever machine."""
+    return type(family) in _LIKELIHOODS and not family.target_axes
 
 
 def why_not_fused(network: Network) -> str | None:
     """Say why C cannot compute this network's gradient here; None if it can."""
     if jax.enable_x64.value:
         return "The gradient in C is for float32."
-    return _uncovered(network) or (None if library.target_name() else "C is not available.")
+    return _uncovered(network) or library.refusal()
 
 
 def can_fuse(network: Network) -> bool:
@@ -64,7 +65,7 @@ def can_fuse(network: Network) -> bool:
 def _uncovered(network: Network) -> str | None:
     if not network.is_stock:
         return "The gradient in C is for a plain stack of layers."
-    if type(network.family) not in _LIKELIHOODS or network.family.target_axes:
+    if not covers_family(network.family):
         return "The gradient in C is for classes, or one normal or Student-t target."
     if not all(name in _ACTIVATIONS for name in network.model.activation):
         return f"The gradient in C is for the activations {', '.join(_ACTIVATIONS)}."
