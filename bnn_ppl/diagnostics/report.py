@@ -14,6 +14,7 @@ from bnn_ppl.diagnostics.initial_sequence import DegenerateChainError
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.misfit import ModelCheck, View, check_model
 from bnn_ppl.diagnostics.multivariate import covariances, effective_size, scale_reduction
+from bnn_ppl.diagnostics.signal import with_stored_shortfall
 from bnn_ppl.diagnostics.univariate import mixing
 from bnn_ppl.diagnostics.verdict import MAX_RHAT, ConvergenceReport
 from bnn_ppl.models.dispatch import make_problem
@@ -111,7 +112,7 @@ def judge(
     checked = [p for p in training if site in (None, p.site)]
     if x is not None or not checked:
         checked = predictors(rows if x is None else x, sites, others if x is None else model_kwargs)
-    report = check_chains(idata, checked, training)
+    report = with_stored_shortfall(check_chains(idata, checked, training), stored)
     if problem := stored_problem(idata, model):
         return check_beyond_chains(report, idata, problem)
     return _with_search(report, stored)

@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
 def prepared(
     likelihood: str,
     rows: Batch,
-    may_bend: bool,
+    may_bend: list[bool],
     is_older: bool = False,
     scale: TargetScale | None = None,
 ) -> Candidate:
@@ -43,16 +43,16 @@ def prepared(
     """
     columns = rows.target.reshape(rows.num_rows, -1).T
     family, scales = FAMILIES[likelihood](len(columns)), []
-    for y in columns:
+    for y, bends in zip(columns, may_bend, strict=True):
         one = rows.with_target(y, rows.weight)
         one = one.take(~outlying(y)) if family.resists_outliers and not is_older else one
-        scales.append(scale or family.fit_scale(one, may_bend))
+        scales.append(scale or family.fit_scale(one, bends))
     units = Units([scale for scale in scales if scale])
     scaled = rows.with_target(units.encode(rows.target), rows.weight)
     return Candidate(likelihood, units, {} if is_older else family.fit_options(scaled))
 
 
-def candidates(rows: Batch, noise: float, may_bend: bool) -> list[Candidate]:
+def candidates(rows: Batch, noise: float, may_bend: list[bool]) -> list[Candidate]:
     """List the likelihoods that suit a target, with the one to prefer in a tie first.
 
     `noise` is a rough standard deviation of the target around its prediction.
@@ -65,13 +65,25 @@ def candidates(rows: Batch, noise: float, may_bend: bool) -> list[Candidate]:
     found = [prepared(name, rows, may_bend, scale=scale) for name in names]
     if "normal_mixture" in names and any(s.knee for c in found for s in c.units.scales):
         # A bend would also distort a second mode that is only shifted.
-        found.append(prepared("normal_mixture", rows, may_bend=False))
+        found.append(prepared("normal_mixture", rows, may_bend=[False]))
     return found
 
 
-def is_rounded_coarsely(y: np.ndarray, noise: float) -> bool:
-    """Tell whether the values lie on a grid whose step matters beside the noise."""
-    return (grid_step(y) or 0.0) > _COARSE * noise
+def bend_suits_a_line(rows: Batch) -> list[bool]:
+    """Tell for each target whether a linear model explains it better once its tail is drawn in.
+
+    A target can be skewed only because an input is, and a bend would then spoil a straight line.
+    """
+    root, verdicts = np.sqrt(rows.weight), []
+    x = np.column_stack([np.ones(rows.num_rows), rows.x]) * root[:, None]
+    for y in rows.target.reshape(rows.num_rows, -1).T:
+        fits = []
+        for scale in (TargetScale.fit(y, rows.weight, bends) for bends in (False, True)):
+            z = scale.encode(y) * root
+            spread = np.std(z - x @ np.linalg.lstsq(x, z)[0]) + 1e-12
+            fits.append(np.average(scale.log_slope(y), weights=rows.weight) - np.log(spread))
+        verdicts.append(bool(fits[1] > fits[0]))
+    return verdicts
 
 
 class _Values:
@@ -96,14 +108,16 @@ class _Values:
         ordinal = ["ordinal"] * self._may_be_ordinal()
         # If the largest value is rare, new rows may have a larger one.
         is_closed = bool(self._counts[-1] >= max(_PILE_ROWS, _PILE_SHARE * self._counts.sum()))
-        if ordinal and (self._is_pile(-1) or (len(self._values) <= _FEW_VALUES and is_closed)):
+        is_high = high in (1, 100) or self._counts[-1] > 2 * _PILE_SHARE * self._counts.sum()
+        has_ceiling = self._is_pile(-1) or (is_closed and is_high)
+        if ordinal and (has_ceiling or (len(self._values) <= _FEW_VALUES and is_closed)):
             return ordinal, None
-        if self._is_pile(-1):
+        if has_ceiling:
             # Zero is the other bound, unless there is a pile there too or zero is far away.
             span = high - low
             bound = low if self._is_pile(0) else 0.0 if 0 <= low <= 2 * span else low - span
             return _with_mixture("inflated_beta"), TargetScale.linear(bound, high - bound)
-        is_coarse = is_rounded_coarsely(self._values, noise)
+        is_coarse = (grid_step(self._values) or 0.0) > _COARSE * noise
         rounded = _with_mixture("rounded_normal") if is_coarse else []
         if counts and self._median <= _LARGE_COUNT and (low == 0 or not self._is_pile(0)):
             others = rounded or ([] if low == 0 else ["student_t", "normal_mixture"])

@@ -1,7 +1,7 @@
 """``likelihood="auto"``: a quick comparison of the candidates by their held-out density.
 
-A ridge regression and a small forest predict each row without having seen it. Each candidate then
-fits a linear model on those two predictions, which leaves it only the noise to describe.
+Cheap models predict each row without having seen it. Each candidate then fits a linear model on
+those predictions, which leaves it only the noise to describe.
 """
 
 from dataclasses import replace
@@ -9,13 +9,12 @@ from functools import partial
 
 import jax
 import numpy as np
-from scipy import optimize, special, stats
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import RidgeCV
+from scipy import optimize
 from threadpoolctl import threadpool_limits
 
 from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.spacing import evenly_spaced
+from bnn_ppl.estimator.guesses import held_out_features
 from bnn_ppl.estimator.likelihoods import Candidate, candidates
 from bnn_ppl.models.families import FAMILIES
 from bnn_ppl.models.families.rounded import grid_step
@@ -27,23 +26,23 @@ from bnn_ppl.runtime.compile import Compiled
 _ROWS, _FEWEST_ROWS, _FOLDS = 2048, 40, 4
 # A candidate must gain this many standard errors on the best so far. One that takes longer to
 # sample must gain the second number of them, and the third of nats a row.
-_SURE, _SURER, _WORTH = 1.0, 2.0, 0.02
+_SURE, _SURER, _WORTH = 1.0, 2.0, 0.025
 
 
-def choose_likelihood(rows: Batch, may_bend: bool, needs_spread: bool) -> Candidate:
+def choose_likelihood(
+    rows: Batch, may_bend: list[bool], needs_spread: bool, is_linear: bool
+) -> Candidate:
     """Choose from rows that are joined and have weights."""
     few = rows.take(evenly_spaced(rows.num_rows, _ROWS))
     if few.num_rows < _FEWEST_ROWS or rows.target.ndim > 1:
         return _without_pilot(rows, may_bend)
     with threadpool_limits(1):  # on matrices this small, more threads only wait for each other
-        guesses = _held_out_predictions(few)
-        errors = few.target[None] - guesses * few.extras.get("exposure", np.ones(1))[None]
-        noise = np.sqrt(np.average(errors**2, axis=1, weights=few.weight).min())
+        features, noise = held_out_features(few, is_linear)
         found = candidates(rows, noise, may_bend)
         best, *others = (one for one in found if one.likelihood != "poisson" or not needs_spread)
         if not others:
             return best
-        few, step = replace(few, numbers=_features(guesses)), grid_step(rows.target) or 1.0
+        few, step = replace(few, numbers=features), grid_step(rows.target) or 1.0
         score = _held_out_density(best, few, step)
         for other in others:
             if _is_needless(other.likelihood, best.likelihood):
@@ -53,7 +52,7 @@ def choose_likelihood(rows: Batch, may_bend: bool, needs_spread: bool) -> Candid
     return best
 
 
-def _without_pilot(rows: Batch, may_bend: bool) -> Candidate:
+def _without_pilot(rows: Batch, may_bend: list[bool]) -> Candidate:
     """Take the first candidate, but not a Poisson: few rows cannot rule out overdispersion."""
     found = candidates(rows, float(np.std(rows.target)), may_bend)
     return next(one for one in found if one.likelihood != "poisson")
@@ -72,32 +71,6 @@ def _is_better(other: Candidate, score: np.ndarray, best: np.ndarray, weights: A
     if other.likelihood in ("negative_binomial", "zero_inflated_negative_binomial"):
         return gain > _SURE * error
     return gain > max(_SURER * error, _WORTH)
-
-
-def _held_out_predictions(rows: Batch) -> np.ndarray:
-    """Predict the target for each unit of exposure, in two ways; shaped (2, rows)."""
-    exposure = rows.extras.get("exposure", 1.0)
-    x, y, weights = np.asarray(rows.x, float), rows.target / exposure, rows.weight * exposure
-    centre, spread = np.average(y, weights=weights), y.std() or 1.0
-    y = (y - centre) / spread
-    for codes in rows.extras.get("codes", np.empty((len(y), 0), int)).T:
-        # The mean of the other rows of the same level, shrunk toward that of all rows.
-        others = np.bincount(codes, y)[codes] - y
-        x = np.column_stack([x, others / np.bincount(codes)[codes]])
-    ridge = RidgeCV(np.logspace(-3, 4, 8), scoring="neg_mean_squared_error", store_cv_results=True)
-    linear = ridge.fit(x, y).cv_results_[:, np.searchsorted(ridge.alphas, ridge.alpha_)]
-    forest = ExtraTreesRegressor(
-        40, max_features=0.5, min_samples_leaf=3, bootstrap=True, oob_score=True, random_state=0
-    )
-    return centre + spread * np.array([linear, forest.fit(x, y).oob_prediction_])
-
-
-def _features(guesses: np.ndarray) -> np.ndarray:
-    """Give the predictions and their normal scores, from which any link can be approximated."""
-    scores = special.ndtri((stats.rankdata(guesses, axis=1) - 0.5) / guesses.shape[1])
-    features = np.concatenate([guesses, scores, scores**2])
-    features -= features.mean(axis=1, keepdims=True)
-    return features / np.maximum(features.std(axis=1, keepdims=True), 1e-300)
 
 
 def _held_out_density(candidate: Candidate, rows: Batch, step: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from bnn_ppl import tables
 from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.frames import column_names
 from bnn_ppl.estimator.defaults import resumes_older_run
-from bnn_ppl.estimator.likelihoods import prepared
+from bnn_ppl.estimator.likelihoods import bend_suits_a_line, prepared
 from bnn_ppl.estimator.numeric import NumericEstimator
 from bnn_ppl.estimator.pilot import choose_likelihood
 from bnn_ppl.models.families import FAMILIES, Normal
@@ -142,11 +142,19 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
         params, rows, likelihood = self.get_params(), rows.weighted(), self._asked_likelihood()
         # Joining may have left one row, so one is repeated.
         Normal(rows.target[0].size).check_fit(rows.take(np.r_[: rows.num_rows, 0]))
-        may_bend, varies = params["target_transform"] == "auto", params["heteroscedastic"]
+        is_linear, varies = not np.size(params["hidden_layer_sizes"]), params["heteroscedastic"]
+        may_bend, is_older = (
+            [params["target_transform"] == "auto"] * rows.target[0].size,
+            resumes_older_run(params),
+        )
+        if is_linear and may_bend[0] and not is_older:
+            may_bend = bend_suits_a_line(rows)
         if likelihood != "auto":
-            chosen = prepared(likelihood, rows, may_bend, resumes_older_run(params))
+            chosen = prepared(likelihood, rows, may_bend, is_older)
         else:
-            chosen = choose_likelihood(rows.joined().weighted(), may_bend, varies is True)
+            chosen = choose_likelihood(
+                rows.joined().weighted(), may_bend, varies is True, is_linear
+            )
         if varies == "auto":
             # An explicit negative binomial has always had one concentration for all rows.
             varies = FAMILIES[chosen.likelihood]().has_spread and likelihood != "negative_binomial"

@@ -180,4 +180,4 @@ class BNNSurvival(NumericEstimator):
         if is_fixed == "auto":
             is_fixed = not np.size(params["hidden_layer_sizes"])
         Survival().check_fit(rows)
-        return self._adopt_likelihood(prepared("survival", rows, may_bend=False), not is_fixed)
+        return self._adopt_likelihood(prepared("survival", rows, may_bend=[False]), not is_fixed)

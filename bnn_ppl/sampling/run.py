@@ -32,8 +32,9 @@ from bnn_ppl.sampling.checkpoint.identity import Identity
 from bnn_ppl.sampling.checkpoint.log import Checkpoint
 from bnn_ppl.sampling.engine.job import make_job
 from bnn_ppl.sampling.engine.progress import Progress
+from bnn_ppl.sampling.engine.runner import Runner
 from bnn_ppl.sampling.plan import Plan
-from bnn_ppl.sampling.signal_watch import LedRunner, SignalWatch
+from bnn_ppl.sampling.signal_watch import SignalWatch
 from bnn_ppl.sampling.stopping import Stage, first_stage, look_ahead
 
 # Checking and converting draws takes a few copies of them.
@@ -77,7 +78,7 @@ class _Stages:
         if plan.log_likelihood:
             self._require_room_for_log_likelihood(self._stage)
         self._job = make_job(kernel, problem, plan)
-        self._runner = LedRunner(self._job, plan)
+        self._runner = Runner(self._job, plan)
         self._signal = SignalWatch(kernel, problem, plan)
         self._runner.reserve(plan.num_chains, plan.schedule.num_warmup + self._stage.length)
         self._search: Any = None

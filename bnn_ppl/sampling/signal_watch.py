@@ -16,18 +16,10 @@ from bnn_ppl.models.dispatch import make_target
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.models.mlp.problem import MLPProblem
 from bnn_ppl.results.groups import site_values, to_groups
-from bnn_ppl.sampling.engine.job import Job, make_job
+from bnn_ppl.sampling.engine.job import make_job
 from bnn_ppl.sampling.engine.runner import Runner
 from bnn_ppl.sampling.plan import Plan
 from bnn_ppl.sampling.stopping import MOST_CHAINS, may_replace_chains
-
-
-class LedRunner(Runner):
-    """A runner whose later chains can start elsewhere than its first."""
-
-    def start_from(self, job: Job) -> None:
-        """Take a job that differs only in where the chains that have not yet begun will start."""
-        self._job = job
 
 
 class SignalWatch:
@@ -81,7 +73,7 @@ class SignalWatch:
         problem = self.shortfall.problem
         return with_obstacle(report, problem, "signal") if problem else report
 
-    def lead(self, runner: LedRunner) -> None:
+    def lead(self, runner: Runner) -> None:
         """Start new chains on the inputs in which an independent fit has found a signal."""
         target = self._target
         if target is None or set(self.shortfall.inputs) <= self._inputs:

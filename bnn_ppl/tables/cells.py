@@ -81,11 +81,12 @@ def likely_kind(column: pd.Series, name: str) -> str | None:
     for cell in others:
         if isinstance(cell, complex | np.complexfloating):
             raise ValueError(f"Complex data not supported in {name}. Split it into two.")
-        if not texts and isinstance(cell, dict | list | set | np.ndarray):
-            raise TypeError(
-                f"{name}: each argument must be a string or a number, not "
-                f"{type(cell).__name__!r}. Give one number or text per cell."
-            )
+    nested = [cell for cell in others if isinstance(cell, dict | list | set | np.ndarray)]
+    if not texts and 2 * len(nested) >= len(others) > 0:  # a stray one is just an unreadable cell
+        raise TypeError(
+            f"{name}: each argument must be a string or a number, not "
+            f"{type(nested[0]).__name__!r}. Give one number or text per cell."
+        )
     texts -= BLANKS
     if texts and texts <= _TRUTH.keys():
         return "number"

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bnn_ppl.tables import cells
-from bnn_ppl.tables.parsing import DAY
 from bnn_ppl.tables.quantities import Quantity
 
 
@@ -33,8 +32,8 @@ class Exposure(Quantity):
         return []
 
     def amounts(self, values: np.ndarray) -> np.ndarray:
-        """Give the exposures, with durations in days."""
-        return values / DAY if self.kind == "duration" else values
+        """Give the exposures in a unit near their training mean, which is what priors expect."""
+        return values / 4 ** np.round(np.log2(self.scaling.centre) / 2)
 
     def _check_range(self, values: np.ndarray, name: str) -> None:
         # A proportional mean holds at any size, so no exposure is an extrapolation.

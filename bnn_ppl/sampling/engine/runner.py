@@ -51,6 +51,10 @@ class Runner:
         self.draw_bytes = sum(math.prod(f.shape) * f.dtype.itemsize for f in fields)
         self._draws = [np.empty((0, 0, *field.shape), field.dtype) for field in fields]
 
+    def start_from(self, job: Job) -> None:
+        """Take a job that differs only in where the chains that have not yet begun will start."""
+        self._job = job
+
     def blank(self) -> dict[str, Any]:
         """Give fields as `fields` does, for one draw of one chain that is all ones."""
         return jax.tree.map(lambda f: np.ones((1, 1, *f.shape), f.dtype), self._program.record)
