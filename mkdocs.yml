@@ -26,6 +26,7 @@ nav:
   - Guide:
       - estimator.md
       - tables.md
+      - targets.md
       - models.md
       - own-model.md
       - which-sampler.md
@@ -36,6 +37,7 @@ nav:
       - saving.md
       - long-runs.md
       - data.md
+  - upgrading.md
   - paper.md
   - benchmarks.md
   - api.md

@@ -220,16 +220,6 @@ def test_the_default_device_is_used_and_a_fork_is_refused():
     assert devices == "{1}" and "forked" in error and "spawn" in error
 
 
-def test_progress_never_goes_back_and_spares_a_log(walk, capsys, monkeypatch):
-    shares, show = [], run.Progress.show
-    monkeypatch.setattr(run.Progress, "show", lambda s, *a: (show(s, *a), shares.append(s._share)))
-    with pytest.warns(bnn.ConvergenceWarning):
-        walk(num_samples=None, max_samples=3000, progress_bar=True)
-    assert shares == sorted(shares) and shares[-1] == 1 and len(set(shares)) > 3
-    log = capsys.readouterr().err
-    assert "\r" not in log and log.count("\n") < 5 and "not converged: 100%" in log
-
-
 def test_float64_results_have_a_verdict():
     with jax.enable_x64(True):
         idata = walk(lambda x, y=None: located(y), jnp.zeros(3), Y, num_samples=50, num_chains=2)

@@ -14,6 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bnn_ppl as bnn
@@ -63,6 +64,25 @@ def fitted():
 @pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+# Each new shape of table compiles the default network anew, so these are the checks that a sampler,
+# a hidden layer or the choice of a likelihood could fail.
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "check"),
+    [
+        (bnn.BNNClassifier, "check_sample_weight_equivalence_on_dense_data"),
+        (bnn.BNNClassifier, "check_fit_idempotent"),
+        (bnn.BNNClassifier, "check_methods_subset_invariance"),
+        (bnn.BNNRegressor, "check_sample_weight_equivalence_on_dense_data"),
+        (bnn.BNNRegressor, "check_regressors_train"),
+        (bnn.BNNRegressor, "check_estimators_pickle"),
+    ],
+)
+def test_scikit_learn_checks_of_the_default_model(kind, check):
+    estimator = kind(num_warmup=40, num_samples=8, num_chains=1, random_state=0)
+    getattr(estimator_checks, check)(kind.__name__, estimator)
 
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
@@ -221,6 +241,11 @@ def test_explanations_and_the_compact_copy(fitted, tmp_path):
     assert loaded.convergence_report().problems == fitted.convergence_report().problems
     pd.testing.assert_frame_equal(loaded.feature_relevance(), relevance)
     np.testing.assert_array_equal(loaded.novelty(TABLE), fitted.novelty(TABLE))
+
+
+def test_labels_of_another_type_cannot_be_scored(fitted):
+    with pytest.raises(ValueError, match="labels in training were text"):
+        fitted.score(TABLE, (LABELS == "tall/大").astype(int))
 
 
 def test_rows_in_other_units_warn(fitted):

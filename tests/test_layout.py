@@ -6,7 +6,7 @@ import bnn_ppl
 PACKAGE = Path(bnn_ppl.__file__).parent
 # The order of docs/layout.md. A part may import only those after it.
 ORDER = (
-    "__main__ cli paper __init__ files estimator tables plots sampling diagnostics ensemble "
+    "__main__ cli paper __init__ files estimator plots tables sampling diagnostics ensemble "
     "prediction results kernels models datasets data runtime _version"
 ).split()
 OWNERS = {

@@ -40,7 +40,7 @@ def test_the_defaults_find_what_matters_and_cover_varying_noise():
         noise = np.where(x[:, 1] > 0, 0.6, 0.15) * RNG.normal(size=rows)
         return x, np.sin(2 * x[:, 0]) + x[:, 1] + noise
 
-    (x, y), (x_test, y_test) = draw(500), draw(1000)
+    (x, y), (x_test, y_test) = draw(1000), draw(4000)
     regressor = bnn.BNNRegressor(random_state=0).fit(x, y)
     scales = np.log(regressor.idata_.posterior["relevance"]).mean(["chain", "draw"]).to_series()
     assert (
@@ -51,8 +51,10 @@ def test_the_defaults_find_what_matters_and_cover_varying_noise():
     lower, upper = regressor.predict_interval(x_test).T
     for region in (x_test[:, 1] > 0.3, x_test[:, 1] < -0.3):
         covered = ((lower < y_test) & (y_test < upper))[region]
-        # Both the test rows and the 250 training rows of a region are a sample.
-        assert abs(covered.mean() - 0.9) < Z_LIMIT * 0.3 * (1 / len(covered) + 1 / 250) ** 0.5
+        # Both the test rows and a region's 425 training rows are a sample. The latter fix the
+        # noise's scale to 1 / sqrt(2 n), and coverage moves by 0.34 of that.
+        error = (0.09 / len(covered) + 0.34**2 / 850) ** 0.5
+        assert abs(covered.mean() - 0.9) < Z_LIMIT * error < 0.07
     assert np.median((upper - lower)[x_test[:, 1] > 0.3]) > 2.5 * np.median(
         (upper - lower)[x_test[:, 1] < -0.3]
     )

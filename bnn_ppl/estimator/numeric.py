@@ -208,7 +208,7 @@ class NumericEstimator(BNNEstimator):
             target_names=self._target_names,
             likelihood=self.likelihood_,
             suggest_auto=self.get_params().get("likelihood", "auto") != "auto",
-            censored=rows.extras["event"] == 0 if "event" in rows.extras else None,
+            censored=np.equal(rows.extras["event"], 0) if "event" in rows.extras else None,
         )
 
     def _output_names(self) -> None:

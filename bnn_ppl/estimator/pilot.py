@@ -26,7 +26,7 @@ from bnn_ppl.runtime.compile import Compiled
 _ROWS, _FEWEST_ROWS, _FOLDS = 2048, 40, 4
 # A candidate must gain this many standard errors on the best so far. One that takes longer to
 # sample must gain the second number of them, and the third of nats a row.
-_SURE, _SURER, _WORTH = 1.0, 2.0, 0.025
+_SURE, _SURER, _WORTH = 1.0, 2.0, 0.04
 
 
 def choose_likelihood(

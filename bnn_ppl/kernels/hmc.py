@@ -147,6 +147,7 @@ class SequentialHMC(Kernel):
     def step(self, target: Target, state: SequentialState, key: Array) -> SequentialState:
         """Make one iteration."""
         tuning, now = state.adapt_state, phase(state.i, state.num_warmup)
+        target = target.softened(now.softness)
         normal, (uniform,) = draw_noise(key, (), target.dim + 1, 1)
         momentum, jitter = normal[:-1], normal[-1]
         position = state.point.position

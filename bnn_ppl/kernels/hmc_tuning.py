@@ -20,6 +20,8 @@ _CONFINED = 0.3
 # For this share a network's scales stay high. Left free, they shrink until it predicts a constant,
 # which is a local mode if the signal lies in an interaction.
 _SCALES_HELD = 0.3
+# Over this share a very sharp likelihood is brought to its full strength.
+_SOFT = 0.55
 # Early warm-up tolerates this energy error, to reach the typical set.
 _SLACK = 12.0
 # The mean of exp(-|energy error|) that the step is tuned for until then.
@@ -51,6 +53,7 @@ class Phase(NamedTuple):
     """What an iteration does differently because it is part of warm-up."""
 
     holds_late: Array
+    softness: Array  # from 1 to 0, for `Target.softened`
     holds_scales: Array
     is_confined: Array
     slack: Array
@@ -68,6 +71,7 @@ def phase(iteration: Array, num_warmup: Array) -> Phase:
     reach = jnp.clip(done / _FULL_LENGTH, 0.1, 1.0)
     return Phase(
         holds_late=done < _RELEASE,
+        softness=jnp.maximum(1 - done / _SOFT, 0.0),
         holds_scales=done < _SCALES_HELD,
         is_confined=done < _CONFINED,
         slack=jnp.where(done < _EXACT, _SLACK, 0.0),

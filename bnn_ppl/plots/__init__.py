@@ -6,6 +6,7 @@ from bnn_ppl.plots.draws import histograms, parallel_coordinates, trace
 from bnn_ppl.plots.explanations import effect, relevance
 from bnn_ppl.plots.scores import accuracy_boxplot, reliability, true_class_probabilities
 from bnn_ppl.plots.surfaces import decision_surface, heatmap, points
+from bnn_ppl.plots.survival import survival
 from bnn_ppl.plots.tempering import ladder, swap_rates
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "points",
     "relevance",
     "reliability",
+    "survival",
     "swap_rates",
     "trace",
     "true_class_probabilities",

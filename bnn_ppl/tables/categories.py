@@ -58,11 +58,8 @@ class Categories:
         slots = [self._slot(cell) for cell in cells]
         if UNSEEN in slots:
             unseen = {level_of(c) for c, slot in zip(cells, slots, strict=True) if slot == UNSEEN}
-            warn(
-                f"{name} has categories unseen in training: {sorted(unseen)[:5]}. They are "
-                f"predicted as unknown. Map them to known ones, such as {self.levels[:10]}, or "
-                "fit again with them."
-            )
+            shown = sorted(unseen)[:5]
+            warn(f"{name} has categories unseen in training: {shown}. {self._if_unseen()}")
         return np.array(slots)[codes]
 
     def inputs(self, slots: np.ndarray) -> list[np.ndarray]:
@@ -82,6 +79,12 @@ class Categories:
 
     def _plotted(self, num_points: int) -> list[int]:
         return list(range(len(self.levels)))
+
+    def _if_unseen(self) -> str:
+        return (
+            f"They are predicted as unknown. Map them to known ones, such as {self.levels[:10]}, "
+            "or fit again with them."
+        )
 
     def _slot(self, cell: Any) -> int:
         if cell is None:

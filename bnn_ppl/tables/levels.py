@@ -39,6 +39,9 @@ class ManyLevels(Categories):
         """Give each row's code, from what `read` gave."""
         return self._codes[slots]
 
+    def _if_unseen(self) -> str:
+        return "They are predicted as new levels, with the spread between the known ones."
+
     def _commonest(self, count: int) -> list[int]:
         return sorted(np.argsort(np.negative(self.shares), kind="stable")[:count].tolist())
 

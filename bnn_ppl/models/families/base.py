@@ -154,6 +154,10 @@ class Family(ABC):
         """Learn the ``likelihood_options`` from weighted rows, whose targets are scaled."""
         return {}
 
+    def sharpness(self, rows: Batch) -> Array | None:
+        """Say how many times too precise a row is for a random start; None if noise is learned."""
+        return None
+
     def exposure_of(self, rows: Batch) -> Array | float:
         """Give the factor on each row's mean, shaped to multiply a head."""
         if not self.exposure:

@@ -47,6 +47,9 @@ class _Composed(Family):
     def fit_scale(self, rows: Batch, may_bend: bool) -> TargetScale | None:
         return self.base.fit_scale(rows, may_bend)
 
+    def sharpness(self, rows: Batch) -> Array | None:
+        return self.base.sharpness(rows)
+
     def fit_options(self, rows: Batch) -> dict[str, Any]:
         return self.base.fit_options(rows)
 

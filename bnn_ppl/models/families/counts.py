@@ -15,6 +15,8 @@ from bnn_ppl.models.families.sites import Site, Sites
 from bnn_ppl.models.families.special import deviance, safe_exp, stirling_error
 from bnn_ppl.runtime.checks import number_between
 
+_EASY_COUNT = 30.0
+
 
 @dataclass(frozen=True)
 class Poisson(Family):
@@ -48,6 +50,10 @@ class Poisson(Family):
         rates = np.average(rows.target, axis=0, weights=rows.weight) / exposure
         typical = 4 ** np.round(np.log2(np.ravel(rates)) / 2)
         return {"typical": tuple(typical.tolist())} if (typical != 1).any() else {}
+
+    def sharpness(self, rows: Batch) -> Array | None:
+        """Give it from the mean count, which is a row's precision on the log scale."""
+        return None if self.has_spread else jnp.mean(rows.target) / _EASY_COUNT
 
     def _mean(self, heads: Heads, rows: Batch) -> Array:
         mean = safe_exp(heads["mean"]) * self.exposure_of(rows)

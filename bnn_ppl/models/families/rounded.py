@@ -37,7 +37,7 @@ class RoundedNormal(Normal):
 
     def noise(self, loc: Array, scale: Array, latents: Sites) -> dist.Distribution:
         """Give the distribution with this location and scale before rounding."""
-        return _Rounded(*jnp.broadcast_arrays(loc, scale), self.step)
+        return _Rounded(loc, jnp.broadcast_to(scale, loc.shape), self.step)
 
     def is_outside(self, y: np.ndarray) -> np.ndarray:
         """Mark the targets that are not multiples of the step."""

@@ -132,6 +132,10 @@ class Target:
         """Mark the scales that are still where `first_position` set them, for warm-up to hold."""
         return jnp.zeros(self.dim, bool)
 
+    def softened(self, softness: Array) -> "Target":
+        """Give a likelihood that warm-up can climb from afar. At 0 it is the true one."""
+        return self
+
     def confine(self, position: Array) -> Array:
         """Bring a position back to where the prior expects it. Only warm-up may do that."""
         return position

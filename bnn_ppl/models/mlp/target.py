@@ -1,5 +1,6 @@
 """An MLP's target in closed form, which compiles faster than one read site by site."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -134,6 +135,14 @@ class MLPTarget(Target):
         values = [first.get(site.name, np.nan) for site in self._latents]
         sizes = [site.size for site in self._latents]
         return position == np.repeat(values, sizes).astype(position.dtype)
+
+    def softened(self, softness: Array) -> Target:
+        """Temper a likelihood that has no noise of its own to widen while the fit is poor."""
+        if (sharpness := self._network.family.sharpness(self._rows)) is None:
+            return self
+        soft, power = copy.copy(self), jnp.maximum(sharpness, 1.0) ** -softness
+        soft._log_likelihood = lambda sites, rows: power * self._log_likelihood(sites, rows)
+        return soft
 
     def confine(self, position: Array) -> Array:
         """Clip each coordinate, if there are learned scales: a huge one saturates a whole layer."""
