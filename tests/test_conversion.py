@@ -21,7 +21,7 @@ from scipy import stats
 
 import bnn_ppl as bnn
 from bnn_ppl.sampling import run
-from bnn_ppl.sampling.engine import runner
+from bnn_ppl.sampling.engine import chain_pool
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
@@ -94,7 +94,7 @@ def test_the_pointwise_log_likelihood_takes_any_arguments(model, args):
 
 
 def test_hopeless_runs_are_refused_before_sampling(monkeypatch):
-    monkeypatch.setattr(runner, "run_segment", None)
+    monkeypatch.setattr(chain_pool, "run_segment", None)
     with pytest.raises(ValueError, match="site called 'draw'"):
         walk(located, Y, "draw")
     masked = np.ma.masked_equal([3.0, 3.0, -999], -999)
@@ -198,8 +198,8 @@ IN_A_FORK = """
 import os, jax, bnn_ppl as bnn
 from bnn_ppl.sampling.engine import program
 
-model, used, advance = bnn.MLP([1, 1]), set(), program.Program.advance
-program.Program.advance = lambda self, *a: (used.add(self.device.id), advance(self, *a))[1]
+model, used, advance = bnn.MLP([1, 1]), set(), program.CompiledKernel.advance
+program.CompiledKernel.advance = lambda self, *a: (used.add(self.device.id), advance(self, *a))[1]
 fit = lambda: bnn.sample(bnn.RandomWalkMetropolis(model, 1.0), [[1.0]], [1], num_samples=5)
 with jax.default_device(jax.devices()[1]):
     fit()

@@ -15,7 +15,7 @@ from numpyro.infer import HMC, NUTS
 
 import bnn_ppl as bnn
 from bnn_ppl.sampling.checkpoint.log import Checkpoint
-from bnn_ppl.sampling.engine import runner, segment
+from bnn_ppl.sampling.engine import chain_pool, segment
 
 pytestmark = pytest.mark.usefixtures("quick_compiles", "no_search")
 
@@ -51,7 +51,7 @@ def slow_down():
         return program
 
     segment.program_for = slow
-    runner._LOCAL_SECONDS = 0.0
+    chain_pool._LOCAL_SECONDS = 0.0
 
 
 def start_victim(code, path):

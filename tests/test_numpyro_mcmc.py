@@ -86,14 +86,14 @@ for make in KERNELS.values():
     assert mcmc.chain_method == "parallel"
     assert conjugate_error(bnn.to_arviz(mcmc).posterior) < Z_LIMIT
 
-used, advance = set(), program.Program.advance
+used, advance = set(), program.CompiledKernel.advance
 
 def watched(*args):
     state, records = advance(*args)
     used.update(state[0].devices())
     return state, records
 
-program.Program.advance = watched
+program.CompiledKernel.advance = watched
 for method in ("parallel", "vectorized"):
     used.clear()
     kernel = bnn.RandomWalkMetropolis(conjugate, 0.6)

@@ -18,7 +18,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    obj : ArviZ data, dict of draws, BNNClassifier or BNNRegressor
+    obj : ArviZ data, dict of draws or estimator
         What to save.
     path : path
         The file, by convention ending in ``.nc``.
@@ -55,9 +55,9 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         groups, manifest = to_groups(idata), {"kind": "estimator", "estimator": state}
     else:
         raise TypeError(
-            "obj must be ArviZ data, a dict of draws or a fitted BNNClassifier or BNNRegressor, "
+            "obj must be ArviZ data, a dict of draws or a fitted estimator, "
             f"got {type(obj).__name__}. Convert a NumPyro MCMC with to_arviz; from a Pipeline or "
-            "a search, take the BNNClassifier or BNNRegressor."
+            "a search, take our estimator."
         )
     netcdf.write(path, groups, manifest)
 
@@ -72,7 +72,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    ArviZ data, dict of draws, BNNClassifier or BNNRegressor
+    ArviZ data, dict of draws or estimator
         What was saved. `get_model` gives a result's `MLP`.
 
     Raises

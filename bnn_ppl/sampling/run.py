@@ -30,9 +30,9 @@ from bnn_ppl.runtime.compile import current_settings, with_settings
 from bnn_ppl.runtime.process import num_cores
 from bnn_ppl.sampling.checkpoint.identity import Identity
 from bnn_ppl.sampling.checkpoint.log import Checkpoint
-from bnn_ppl.sampling.engine.job import make_job
+from bnn_ppl.sampling.engine.chain_pool import ChainPool
+from bnn_ppl.sampling.engine.chain_setup import make_setup
 from bnn_ppl.sampling.engine.progress import Progress
-from bnn_ppl.sampling.engine.runner import Runner
 from bnn_ppl.sampling.plan import Plan
 from bnn_ppl.sampling.signal_watch import SignalWatch
 from bnn_ppl.sampling.stopping import Stage, first_stage, look_ahead
@@ -77,10 +77,10 @@ class _Stages:
         self._problem, self._plan, self._stage = problem, plan, first_stage(plan)
         if plan.log_likelihood:
             self._require_room_for_log_likelihood(self._stage)
-        self._job = make_job(kernel, problem, plan)
-        self._runner = Runner(self._job, plan)
+        self._setup = make_setup(kernel, problem, plan)
+        self._chains = ChainPool(self._setup, plan)
         self._signal = SignalWatch(kernel, problem, plan)
-        self._runner.reserve(plan.num_chains, plan.schedule.num_warmup + self._stage.length)
+        self._chains.reserve(plan.num_chains, plan.schedule.num_warmup + self._stage.length)
         self._search: Any = None
         self._out_of_time: str | None = None
 
@@ -95,7 +95,12 @@ class _Stages:
             progress = stack.enter_context(closing(Progress(plan.progress_bar)))
             # The workers are compiling meanwhile, so this trial and its slow imports are free.
             build(
-                self._problem, self._job.kernel, {}, self._runner.blank(), None, plan.log_likelihood
+                self._problem,
+                self._setup.kernel,
+                {},
+                self._chains.blank(),
+                None,
+                plan.log_likelihood,
             )
             with self._keeping_draws():
                 report = self._sample(pool, log, progress, wants_verdict)
@@ -112,10 +117,10 @@ class _Stages:
         while True:
             previous, stop = self._iterations(), plan.schedule.num_warmup + self._stage.length
             show = partial(self._show, progress, previous)
-            self._runner.run_to(self._stage.num_chains, stop, pool, deadline, log, show)
+            self._chains.run_to(self._stage.num_chains, stop, pool, deadline, log, show)
             if log:
                 log.flush()
-            if (self._runner.iterations(self._stage.num_chains) < stop).any():
+            if (self._chains.iterations(self._stage.num_chains) < stop).any():
                 self._cut_short()
             if not (wants_verdict or self._out_of_time):
                 return None
@@ -128,7 +133,7 @@ class _Stages:
             if self._out_of_time or outlook.stage is None or not self._has_room(outlook.stage):
                 return self._signal.with_problem(report)
             if outlook.stage.num_chains > self._stage.num_chains:
-                self._signal.lead(self._runner)
+                self._signal.lead(self._chains)
             if plan.deadline:  # leave time for the last check
                 deadline = plan.deadline - min(time.monotonic() - began, 5.0)
             work = [stage.length * stage.num_chains for stage in (self._stage, outlook.stage)]
@@ -139,14 +144,14 @@ class _Stages:
 
     def _weights_rhat(self, idata: Any) -> float:
         """Give the weights' R-hat if symmetry moves should make them mix, and otherwise 1."""
-        if not kernel_settings(self._job.kernel).get("symmetry_moves"):
+        if not kernel_settings(self._setup.kernel).get("symmetry_moves"):
             return 1.0
         return mixing(as_array(idata, var_names=parameter_names(idata))).rhat or 1.0
 
     def _cut_short(self) -> None:
         """Shrink the stage to the chains and the length that there are."""
         schedule, stage = self._plan.schedule, self._stage
-        lengths = self._runner.iterations(stage.num_chains) - schedule.num_warmup
+        lengths = self._chains.iterations(stage.num_chains) - schedule.num_warmup
         # Chains that were added late may be too short to be worth their place.
         counts = range(self._plan.num_chains, stage.num_chains + 1)
         count = max(counts, key=lambda k: k * (int(lengths[:k].min()) - stage.burn_in))
@@ -168,19 +173,19 @@ class _Stages:
         }
         settings |= {"caller": plan.caller} if plan.caller != "sample" else {}
         settings |= {"out_of_time": self._out_of_time} if self._out_of_time else {}
-        if isinstance(self._job.kernel, Kernel) and "num_steps" in self._job.kernel.statistics:
+        if isinstance(self._setup.kernel, Kernel) and "num_steps" in self._setup.kernel.statistics:
             settings |= {"gradient": self._problem.gradient_source()}
         if self._out_of_time == "warm-up":
-            draws, warmup = self._runner.latest_fields(), None
+            draws, warmup = self._chains.latest_fields(), None
         else:
-            draws = self._runner.fields(chains, first, stop)
+            draws = self._chains.fields(chains, first, stop)
             warmup = (
-                self._runner.fields(chains, 0, first) if final and schedule.warmup_draws else None
+                self._chains.fields(chains, 0, first) if final and schedule.warmup_draws else None
             )
         if laggards:
             draws, warmup = jax.tree.map(lambda a: np.delete(a, laggards, 0), (draws, warmup))
         pointwise = final and plan.log_likelihood
-        return build(self._problem, self._job.kernel, settings, draws, warmup, pointwise)
+        return build(self._problem, self._setup.kernel, settings, draws, warmup, pointwise)
 
     @contextmanager
     def _keeping_draws(self) -> Iterator[None]:
@@ -189,22 +194,22 @@ class _Stages:
             yield
         except BaseException as error:
             schedule, chains = self._plan.schedule, self._plan.num_chains
-            stop = schedule.kept_before(int(self._runner.iterations(chains).min()))
+            stop = schedule.kept_before(int(self._chains.iterations(chains).min()))
             if stop > schedule.warmup_draws:
-                reached = self._runner.iterations(self._stage.num_chains)
+                reached = self._chains.iterations(self._stage.num_chains)
                 chains += int((reached[chains:] >= reached[:chains].min()).cumprod().sum())
-                fields = self._runner.fields(chains, schedule.warmup_draws, stop)
-                vars(error)["draws"] = fields[self._job.kernel.sample_field]
+                fields = self._chains.fields(chains, schedule.warmup_draws, stop)
+                vars(error)["draws"] = fields[self._setup.kernel.sample_field]
                 error.add_note("The draws so far are in this exception's draws attribute.")
             raise
 
     def _resume(self, stack: ExitStack) -> Checkpoint | None:
         if self._plan.checkpoint is None:
             return None
-        identity = Identity(self._job, self._problem, self._plan, self._runner.group_size)
+        identity = Identity(self._setup, self._problem, self._plan, self._chains.group_size)
         log = stack.enter_context(closing(Checkpoint(self._plan.checkpoint, identity)))
         for segment in log.replay():
-            self._runner.store(segment)
+            self._chains.store(segment)
         return log
 
     def _local_pool(self, stack: ExitStack) -> Executor:
@@ -222,12 +227,12 @@ class _Stages:
 
     def _iterations(self) -> int:
         stop = self._plan.schedule.num_warmup + self._stage.length
-        return int(self._runner.iterations(self._stage.num_chains).clip(max=stop).sum())
+        return int(self._chains.iterations(self._stage.num_chains).clip(max=stop).sum())
 
     def _show(self, progress: Progress, previous: int) -> None:
         warmup, (chains, length, _) = self._plan.schedule.num_warmup, self._stage
         done, total = self._iterations(), chains * (warmup + length)
-        is_warming = self._runner.iterations(chains).min() < warmup
+        is_warming = self._chains.iterations(chains).min() < warmup
         stage = "warm-up" if is_warming else f"{chains} chains x {length:,}"
         progress.show(stage if done else "compiling", (done - previous) / max(total - previous, 1))
 
@@ -238,7 +243,7 @@ class _Stages:
                 self._require_room_for_log_likelihood(stage)
             except MemoryError:
                 return False
-        return _COPIES * draws * self._runner.draw_bytes < available_memory()
+        return _COPIES * draws * self._chains.draw_bytes < available_memory()
 
     def _require_room_for_log_likelihood(self, stage: Stage) -> None:
         draws = stage.num_chains * (stage.length // self._plan.schedule.thinning)

@@ -16,8 +16,8 @@ from bnn_ppl.models.dispatch import make_target
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.models.mlp.problem import MLPProblem
 from bnn_ppl.results.groups import site_values, to_groups
-from bnn_ppl.sampling.engine.job import make_job
-from bnn_ppl.sampling.engine.runner import Runner
+from bnn_ppl.sampling.engine.chain_pool import ChainPool
+from bnn_ppl.sampling.engine.chain_setup import make_setup
 from bnn_ppl.sampling.plan import Plan
 from bnn_ppl.sampling.stopping import MOST_CHAINS, may_replace_chains
 
@@ -73,7 +73,7 @@ class SignalWatch:
         problem = self.shortfall.problem
         return with_obstacle(report, problem, "signal") if problem else report
 
-    def lead(self, runner: Runner) -> None:
+    def lead(self, chains: ChainPool) -> None:
         """Start new chains on the inputs in which an independent fit has found a signal."""
         target = self._target
         if target is None or set(self.shortfall.inputs) <= self._inputs:
@@ -86,4 +86,4 @@ class SignalWatch:
 
         keys = jax.random.split(jax.random.key(self._plan.seed), MOST_CHAINS)
         plan = replace(self._plan, init_params=jax.device_get(jax.jit(jax.vmap(start))(keys)))
-        runner.start_from(make_job(self._kernel, self._problem, plan))
+        chains.start_from(make_setup(self._kernel, self._problem, plan))

@@ -17,8 +17,8 @@ from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.models.dispatch import model_spec
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.specs import describe, describe_content
-from bnn_ppl.sampling.engine.job import Job
-from bnn_ppl.sampling.engine.program import Program, program_for
+from bnn_ppl.sampling.engine.chain_setup import ChainSetup
+from bnn_ppl.sampling.engine.program import CompiledKernel, program_for
 from bnn_ppl.sampling.engine.segment import Group, Segment
 from bnn_ppl.sampling.plan import Plan
 
@@ -44,8 +44,8 @@ class Order(NamedTuple):
 class Identity:
     """A run's settings, data and code."""
 
-    def __init__(self, job: Job, problem: Problem, plan: Plan, size: int) -> None:
-        self._job, self._program = job, program_for(job, size, 0)
+    def __init__(self, setup: ChainSetup, problem: Problem, plan: Plan, size: int) -> None:
+        self._setup, self._program = setup, program_for(setup, size, 0)
         self.state_fields = self._program.state_fields
         paths = jax.tree.leaves_with_path(self._program.record)
         self.draw_fields = [jax.tree_util.keystr(path) for path, _ in paths]
@@ -59,11 +59,11 @@ class Identity:
             "max_samples": plan.budget if plan.is_open_ended else None,
             "chains per group": size,
             "model": model_spec(problem.model),
-            "model code": None if job.is_declared else self._program.digest,
+            "model code": None if setup.is_declared else self._program.digest,
             "data": describe(problem.data(), describe_content),
-            "kernel": job.kernel,
-            "init_params": job.init_params,
-            "extra_fields": job.extra_fields,
+            "kernel": setup.kernel,
+            "init_params": setup.init_params,
+            "extra_fields": setup.extra_fields,
             "save_warmup": schedule.save_warmup,
             "float64": bool(jax.enable_x64.value),
         }
@@ -85,7 +85,7 @@ class Identity:
         if stored["version"] == 1 or self.upgrade(stored):
             # The hash depends on the software. `density_has_changed` stands in for it.
             old["model code"] = new["model code"]
-            if not isinstance(self._job.kernel, Kernel):  # its owner may add or drop a setting
+            if not isinstance(self._setup.kernel, Kernel):  # its owner may add or drop a setting
                 shared = old["kernel"].keys() & new["kernel"].keys()
                 old["kernel"], new["kernel"] = (
                     {k: v["kernel"][k] for k in shared} for v in (old, new)
@@ -123,10 +123,10 @@ class Identity:
 
     def density_has_changed(self, group: Group) -> bool:
         """Check the model against a stored state, which needs no hash and survives upgrades."""
-        if self._job.is_declared:
+        if self._setup.is_declared:
             return False
-        program: Program = program_for(self._job, len(group.chains), 0)
-        return program.density_has_changed(self._job, group.state or [])
+        program: CompiledKernel = program_for(self._setup, len(group.chains), 0)
+        return program.density_has_changed(self._setup, group.state or [])
 
 
 @cache

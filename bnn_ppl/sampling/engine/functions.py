@@ -1,4 +1,4 @@
-"""The functions that `Program` compiles, for our kernels and for any other."""
+"""The functions that `CompiledKernel` compiles, for our kernels and for any other."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from numpyro.util import nested_attrgetter
 from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.models.dispatch import make_target
 from bnn_ppl.results.specs import kernel_model
-from bnn_ppl.sampling.engine.job import Job, fresh_copy
+from bnn_ppl.sampling.engine.chain_setup import ChainSetup, fresh_copy
 
 # Recorded for NumPyro's kernels too, where their state has them.
 _USUAL_FIELDS = (
@@ -33,16 +33,16 @@ _LONGEST_BLOCK = 4096
 class ChainFunctions:
     """Functions of a group of chains. `start` is traced first, and learns the state's structure."""
 
-    def __init__(self, job: Job, size: int) -> None:
-        self._job, self._size = job, size
-        self._together = job.kernel.is_ensemble_kernel
+    def __init__(self, setup: ChainSetup, size: int) -> None:
+        self._setup, self._size = setup, size
+        self._together = setup.kernel.is_ensemble_kernel
 
     def start(self, seed: Any, chains: Any, params: Any, arrays: list[Any]) -> Any:
         """Make the first state, and give its energy and whether it has a gradient."""
 
         def first(key: Any, own_params: Any) -> Any:
             kernel, state = self._begin(key, own_params, arrays)
-            for name in self._job.extra_fields:
+            for name in self._setup.extra_fields:
                 if not (_has(state, name) or name.startswith(f"~{kernel.sample_field}.")):
                     raise ValueError(
                         f"extra_fields names {name!r}, which the kernel's state lacks. "
@@ -73,7 +73,7 @@ class ChainFunctions:
 
     def densities(self, state: list[Any], arrays: list[Any]) -> Any:
         """Give the log densities that a state holds, and those that the model computes for it."""
-        kernel: Any = self._job.kernel
+        kernel: Any = self._setup.kernel
 
         def both(leaves: list[Any]) -> Any:
             own = self._restored(leaves)
@@ -94,11 +94,11 @@ class ChainFunctions:
         return jax.tree.unflatten(self._structure, restored)
 
     def _target(self, arrays: list[Any]) -> Any:
-        return make_target(kernel_model(self._job.kernel), *self._job.arguments.join(arrays))
+        return make_target(kernel_model(self._setup.kernel), *self._setup.arguments.join(arrays))
 
     def _loop(self, state: Any, count: Any, arrays: list[Any]) -> Any:
-        kernel: Any = self._job.kernel
-        args, kwargs = self._job.arguments.join(arrays)
+        kernel: Any = self._setup.kernel
+        args, kwargs = self._setup.arguments.join(arrays)
         if not isinstance(kernel, Kernel):
             # NumPyro's kernels capture the data in init, so run it again here. XLA drops the work.
             key = random.split(random.key(0), self._size) if self._together else random.key(0)
@@ -136,11 +136,11 @@ class ChainFunctions:
 
     def _lean(self, state: Any) -> Any:
         # Our kernels present their draw as z, but never read it back.
-        return state._replace(z=None) if isinstance(self._job.kernel, Kernel) else state
+        return state._replace(z=None) if isinstance(self._setup.kernel, Kernel) else state
 
     def _begin(self, key: Any, params: Any, arrays: list[Any]) -> tuple[Any, Any]:
-        kernel, num_warmup = fresh_copy(self._job.kernel), self._job.schedule.num_warmup
-        args, kwargs = self._job.arguments.join(arrays)
+        kernel, num_warmup = fresh_copy(self._setup.kernel), self._setup.schedule.num_warmup
+        args, kwargs = self._setup.arguments.join(arrays)
         if isinstance(kernel, Kernel):
             return kernel, kernel.first_state(self._target(arrays), num_warmup, key, params)
         return kernel, kernel.init(key, num_warmup, params, model_args=args, model_kwargs=kwargs)
@@ -161,8 +161,8 @@ class ChainFunctions:
     def _reader(self, kernel: Any, state: Any, args: Any, kwargs: Any) -> Callable:
         usual = [] if self._together else [name for name in _USUAL_FIELDS if _has(state, name)]
         prefix = f"~{kernel.sample_field}."
-        extra = [name for name in self._job.extra_fields if not name.startswith(prefix)]
-        dropped = {name.removeprefix(prefix) for name in set(self._job.extra_fields) - set(extra)}
+        extra = [name for name in self._setup.extra_fields if not name.startswith(prefix)]
+        dropped = {name.removeprefix(prefix) for name in set(self._setup.extra_fields) - set(extra)}
         names = {kernel.sample_field, *kernel.default_fields, *usual, *extra}
         postprocess = kernel.postprocess_fn(args, kwargs)
         postprocess = jax.vmap(postprocess) if self._together else postprocess

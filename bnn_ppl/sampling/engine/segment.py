@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bnn_ppl.runtime.compile import with_settings
-from bnn_ppl.sampling.engine.job import Job
+from bnn_ppl.sampling.engine.chain_setup import ChainSetup
 from bnn_ppl.sampling.engine.program import program_for
 
 _BLOCK_SECONDS = 0.2
@@ -32,20 +32,20 @@ class Segment(NamedTuple):
     latest: list[np.ndarray] | None = None  # the last iteration's record, kept or not
 
 
-def run_segment(job: Job, group: Group, stop: int, seconds: float) -> Segment:
+def run_segment(setup: ChainSetup, group: Group, stop: int, seconds: float) -> Segment:
     """Advance `group` for about `seconds`, but not past iteration `stop`."""
-    with with_settings(job.settings):
-        program = program_for(job, len(group.chains), group.number)
-        arrays = jax.device_put(job.arguments.arrays, program.device)
-        state = group.state or program.start(job, group.chains, arrays)
-        program.wait(job)
+    with with_settings(setup.settings):
+        program = program_for(setup, len(group.chains), group.number)
+        arrays = jax.device_put(setup.arguments.arrays, program.device)
+        state = group.state or program.start(setup, group.chains, arrays)
+        program.wait(setup)
         iteration, block = group.iteration, group.block
         parts: list[list[np.ndarray]] = []
         deadline = time.perf_counter() + seconds
         while not parts or (iteration < stop and time.perf_counter() < deadline):
             count, began = min(block, program.capacity, stop - iteration), time.perf_counter()
             state, records = program.advance(state, count, arrays)
-            kept = job.schedule.keeps(np.arange(iteration, iteration + count))
+            kept = setup.schedule.keeps(np.arange(iteration, iteration + count))
             parts.append(records if kept.all() else [values[:, kept] for values in records])
             iteration += count
             affordable = count * _BLOCK_SECONDS / (time.perf_counter() - began)

@@ -13,7 +13,7 @@ import numpy as np
 
 from bnn_ppl.runtime.checks import fits_in_memory
 from bnn_ppl.sampling.checkpoint.log import Checkpoint
-from bnn_ppl.sampling.engine.job import Job
+from bnn_ppl.sampling.engine.chain_setup import ChainSetup
 from bnn_ppl.sampling.engine.program import program_for
 from bnn_ppl.sampling.engine.segment import Group, Segment, run_segment
 from bnn_ppl.sampling.plan import Plan
@@ -24,8 +24,8 @@ _LOCAL_SECONDS, _REMOTE_SECONDS = 0.15, 2.0
 _LATEST_RECORDS = 32
 
 
-class Runner:
-    """The chains of one job, and the draws that they have made.
+class ChainPool:
+    """The chains of one setup, and the draws that they have made.
 
     Attributes
     ----------
@@ -35,25 +35,25 @@ class Runner:
         The size of one chain's record of one draw.
     """
 
-    def __init__(self, job: Job, plan: Plan) -> None:
-        self._job, self._is_local = job, plan.executor is None
-        self.group_size = _group_size(job, plan)
+    def __init__(self, setup: ChainSetup, plan: Plan) -> None:
+        self._setup, self._is_local = setup, plan.executor is None
+        self.group_size = _group_size(setup, plan)
         self._groups: list[Group] = []
         self._latest: dict[int, deque] = {}
         self._add_groups(plan.num_chains)
         self._first_chains = plan.num_chains
         # Trace here, where Ctrl-C works and where a bad model fails before any work is sent.
         self._program, *_ = [
-            program_for(job, len(group.chains), group.number)
+            program_for(setup, len(group.chains), group.number)
             for group in (self._groups if self._is_local else self._groups[:1])
         ]
         fields, self._structure = jax.tree.flatten(self._program.record)
         self.draw_bytes = sum(math.prod(f.shape) * f.dtype.itemsize for f in fields)
         self._draws = [np.empty((0, 0, *field.shape), field.dtype) for field in fields]
 
-    def start_from(self, job: Job) -> None:
-        """Take a job that differs only in where the chains that have not yet begun will start."""
-        self._job = job
+    def start_from(self, setup: ChainSetup) -> None:
+        """Take a setup that differs only in where the chains that have not yet begun will start."""
+        self._setup = setup
 
     def blank(self) -> dict[str, Any]:
         """Give fields as `fields` does, for one draw of one chain that is all ones."""
@@ -62,7 +62,10 @@ class Runner:
     def reserve(self, num_chains: int, iteration: int) -> None:
         """Make room for so many chains, up to an iteration."""
         held = self._draws[0].shape[:2]
-        shape = (max(num_chains, held[0]), max(self._job.schedule.kept_before(iteration), held[1]))
+        shape = (
+            max(num_chains, held[0]),
+            max(self._setup.schedule.kept_before(iteration), held[1]),
+        )
         if shape == held:
             return
         values = sum(math.prod(field.shape[2:]) for field in self._draws)
@@ -83,7 +86,7 @@ class Runner:
     def store(self, segment: Segment) -> None:
         """Take over a group's new state and draws."""
         group, held = segment.group, self._draws[0].shape
-        stop = self._job.schedule.kept_before(group.iteration)
+        stop = self._setup.schedule.kept_before(group.iteration)
         if group.chains.stop > held[0] or stop > held[1]:  # a checkpoint from a later stage
             self.reserve(group.chains.stop, group.iteration * (2 if stop > held[1] else 1))
         self._add_groups(group.chains.stop)
@@ -106,8 +109,8 @@ class Runner:
         """Advance the first chains to iteration `stop`, or as far as they get by the deadline."""
         self.reserve(num_chains, stop)
         self._add_groups(num_chains)
-        if not (self._is_local or self._job.is_declared or self._job.first_energy is not None):
-            self._job = replace(self._job, first_energy=self._program.first_energy(self._job))
+        if not (self._is_local or self._setup.is_declared or self._setup.first_energy is not None):
+            self._setup = replace(self._setup, first_energy=self._program.first_energy(self._setup))
         seconds = _LOCAL_SECONDS if self._is_local else _REMOTE_SECONDS
         pending: dict[Future[Segment], Group] = {}
 
@@ -118,7 +121,7 @@ class Runner:
 
         def submit(group: Group) -> None:
             if group.iteration < stop and not is_late(group):
-                pending[pool.submit(run_segment, self._job, group, stop, seconds)] = group
+                pending[pool.submit(run_segment, self._setup, group, stop, seconds)] = group
 
         try:
             for group in self._groups:
@@ -161,12 +164,12 @@ class Runner:
             self._groups.append(Group(chains, len(self._groups)))
 
 
-def _group_size(job: Job, plan: Plan) -> int:
+def _group_size(setup: ChainSetup, plan: Plan) -> int:
     """Give each chain its own group on a CPU, and each device one group on accelerators."""
-    if job.kernel.is_ensemble_kernel:
+    if setup.kernel.is_ensemble_kernel:
         return plan.num_chains
     platform, devices = (
-        (job.device[0], 1) if job.device else (jax.default_backend(), jax.local_device_count())
+        (setup.device[0], 1) if setup.device else (jax.default_backend(), jax.local_device_count())
     )
     vectorize = plan.chain_method == "vectorized" or (
         plan.chain_method is None and platform != "cpu"

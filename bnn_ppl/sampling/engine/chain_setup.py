@@ -20,7 +20,7 @@ from bnn_ppl.sampling.plan import Plan, Schedule
 
 
 @dataclass(frozen=True)
-class Job:
+class ChainSetup:
     """A kernel, its data and its schedule."""
 
     kernel: MCMCKernel
@@ -31,7 +31,7 @@ class Job:
     extra_fields: tuple[str, ...]
     settings: tuple[Any, ...]  # JAX's, which neither a thread nor a worker inherits
     device: tuple[str, int] | None  # the platform and number that jax.default_device chose
-    known_key: str | None  # equal for jobs that are known to run the same program
+    known_key: str | None  # equal for setups that are known to run the same program
     is_declared: bool  # whether it runs no code of the user's
     first_energy: Any = None  # as the calling process computed it, for a worker to compare
     # Executors such as Dask's replay the result, or the failure, of a call that they have seen.
@@ -39,7 +39,7 @@ class Job:
 
     @property
     def program_key(self) -> str:
-        """Equal for jobs that can share a program without tracing it again."""
+        """Equal for setups that can share a program without tracing it again."""
         return self.known_key or self.token
 
     def local_device(self, number: int) -> Any:
@@ -49,12 +49,12 @@ class Job:
         return devices[chosen % len(devices)]
 
 
-def make_job(kernel: MCMCKernel, problem: Problem, plan: Plan) -> Job:
+def make_setup(kernel: MCMCKernel, problem: Problem, plan: Plan) -> ChainSetup:
     """Bind a kernel to checked data."""
     place = None
     if (device := default_device()) is not None:
         place = (device.platform, jax.local_devices(backend=device.platform).index(device))
-    return Job(
+    return ChainSetup(
         fresh_copy(kernel),
         problem.arguments,
         plan.schedule,
@@ -75,7 +75,7 @@ def fresh_copy(kernel: MCMCKernel) -> MCMCKernel:
 
 
 def _known_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | None:
-    """Describe a job in full, if its model is known and its kernel is ours or NumPyro's."""
+    """Describe a setup in full, if its model is known and its kernel is ours or NumPyro's."""
     foreign = []
 
     def opaque(value: Any) -> str:
