@@ -20,6 +20,8 @@ CASES = [
     (bnn.MLP([3, 6, 7, 8, 1], "tanh", hierarchical=True, relevance=True, **STUDENT), 150),
     (bnn.MLP([5, 17, 1], "tanh", levels=[7, 40], **STUDENT), 200),
     (bnn.MLP([30, 16, 16, 3], levels=[50]), 2500),
+    (bnn.MLP([30, 16, 16, 1], likelihood="normal_mixture", levels=[50]), 2500),  # in two passes
+    (bnn.MLP([10, 16, 2], **STUDENT), 100),
 ]
 
 
@@ -27,7 +29,11 @@ def gradients(model, rows, spread=0.4):
     """Give the log-likelihood's gradient at three positions, on rows with uneven weights."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, model.layers[0]))
-    y = rng.normal(size=rows) if model.likelihood else rng.integers(2, size=rows)
+    y = (
+        rng.normal(size=(rows, model.layers[-1]))
+        if model.likelihood
+        else rng.integers(2, size=rows)
+    )
     codes = (
         {"codes": rng.integers(model.levels, size=(rows, len(model.levels)))}
         if model.levels
@@ -68,8 +74,6 @@ def test_a_wrong_activation_would_be_noticed(monkeypatch, quick_compiles):
         bnn.MLP([2, 2, 1]),
         bnn.MLP([10, 16, 1], "elu"),
         bnn.MLP([10, 16, 1], np.tanh),
-        bnn.MLP([10, 16, 1], likelihood="poisson"),
-        bnn.MLP([10, 16, 2], likelihood="normal"),
     ],
 )
 def test_other_models_are_left_to_jax(model):

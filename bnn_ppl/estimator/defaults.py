@@ -45,7 +45,7 @@ _RELEASE_WITHOUT_STEPS, _OLDER_RELEASES = "0.2.0", ("0.1.0", "0.2.0", "0.3.0")
 _PER_GRADIENT, _PER_ROW, _PER_PRODUCT = 12e-6, 3e-8, 8e-11
 # A likelihood that C lacks multiplies the last two, and adds to them for each output. Levels add
 # to them for each effect that is looked up or moved.
-_WITHOUT_C, _PER_HEAD, _PER_LOOKUP = 1.2, 1e-8, 4e-9
+_TWO_PASSES, _PER_HEAD, _PER_LOOKUP = 1.3, 1.5e-8, 3e-9
 _CORES = 2
 # The wall time to aim for: this much up to so many rows, and then in proportion, up to a cap.
 _SECONDS, _ROWS, _MOST_SECONDS = 38.0, 5000, 200.0
@@ -161,7 +161,7 @@ def _gradient_seconds(model: MLP, rows: int) -> float:
     network = model.network
     each = _PER_ROW + network.num_dense * _PER_PRODUCT
     if not covers_family(model.family):
-        each = _WITHOUT_C * each + _PER_HEAD * model.family.num_outputs
+        each = _TWO_PASSES * each + _PER_HEAD * model.family.num_outputs
     lookups = sum(rows * table.shape[1] + table.size for table in network.tables)
     return _PER_GRADIENT + rows * each + lookups * _PER_LOOKUP
 

@@ -90,6 +90,10 @@ class Network:
         h: Array = jnp.asarray(rows.numbers)
         for weight, bias, activation in self.layers:
             h = activate(activation, affine(sites[weight.name], sites[bias.name], h))
+        return self.with_effects(h, sites, rows)
+
+    def with_effects(self, h: Array, sites: Sites, rows: Batch) -> Array:
+        """Add the effects of the rows' levels to what the last layer gave."""
         if not self.tables:
             return h
         effects = self.level_effects(sites, rows.extras["codes"]).T
@@ -148,7 +152,11 @@ class Network:
 
     def distribution(self, sites: Sites, rows: Batch) -> dist.Distribution:
         """Give the targets' distribution, in which a row's several targets are one observation."""
-        outputs, count = self.outputs(sites, rows), self.family.num_targets
+        return self.given(self.outputs(sites, rows), sites, rows)
+
+    def given(self, outputs: Array, sites: Sites, rows: Batch) -> dist.Distribution:
+        """Give `distribution` for outputs that are known already."""
+        count = self.family.num_targets
         heads = {
             head.name: outputs[k] if count == 1 else outputs[k * count : (k + 1) * count].T
             for k, head in enumerate(self.family.heads)

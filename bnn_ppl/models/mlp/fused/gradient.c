@@ -7,8 +7,9 @@
 
 #include "xla/ffi/api/c_api.h"
 
-// In the order of _LIKELIHOODS and _ACTIVATIONS in gradient.py.
-enum { CLASSES, NORMAL, STUDENT_T };
+// In the order of _LIKELIHOODS and _ACTIVATIONS in gradient.py. Any other likelihood takes two
+// calls: FORWARD gives the outputs, and BACKWARD takes the derivatives that JAX has found for them.
+enum { CLASSES, NORMAL, STUDENT_T, FORWARD, BACKWARD };
 enum { SIGMOID, TANH, RELU, SILU, SMELU };
 
 // 4 x 3 running sums and their factors fill the 16 vector registers of AVX2. TILE and THREE
@@ -229,6 +230,7 @@ static void backward(const Layer *layers, int depth) {
 // Arguments: the likelihood and the activations; features (tiles, columns, TILE); targets and
 // weights (tiles, TILE); the noise; what is added to the first outputs (tiles, any, TILE); then
 // each layer's matrix and biases. Results: the gradient of each argument from the noise on.
+// FORWARD and BACKWARD pass their values in the place of what is added, and of its gradient.
 XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   // XLA's first call only asks which version of its interface this was built for.
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
@@ -267,13 +269,20 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   for (int64_t tile = 0; tile < args[1]->dims[0]; tile++) {
     layers->in = x + tile * layers->columns;
     forward(layers, depth, kinds + 1, out);
-    for (int k = 0; k < shifted; k++) EACH_ROW out[k].row[r] += shifts[tile * shifted + k].row[r];
-    if (kinds[0] == CLASSES)
+    const Unit *shift = shifts + tile * shifted;
+    for (int k = 0; k < shifted; k++) EACH_ROW out[k].row[r] += shift[k].row[r];
+    if (kinds[0] == FORWARD) {
+      memcpy(by_shift + tile * shifted, out, shifted * sizeof(Unit));
+      continue;
+    }
+    if (kinds[0] == BACKWARD)
+      memcpy(last->delta, shift, shifted * sizeof(Unit));
+    else if (kinds[0] == CLASSES)
       class_deltas(out, last->outputs, y[tile].row, weights[tile].row, last->delta);
     else
       real_deltas(kinds[0], args[4]->data, out, last->outputs == 2, y[tile].row, weights[tile].row,
                   last->delta, noise_sums);
-    for (int k = 0; k < shifted; k++) by_shift[tile * shifted + k] = last->delta[k];
+    memcpy(by_shift + tile * shifted, last->delta, shifted * sizeof(Unit));
     backward(layers, depth);
   }
 

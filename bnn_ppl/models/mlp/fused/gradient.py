@@ -25,6 +25,7 @@ _LIKELIHOODS = (Classes, Normal, StudentT)
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "silu", "smelu")
 # XLA fuses a smaller network well by itself, and a larger one's sums outgrow the cache.
 _WEIGHTS = range(100, 20_000)
+_FORWARD, _BACKWARD = len(_LIKELIHOODS), len(_LIKELIHOODS) + 1
 _TILE, _INPUT_MULTIPLE = 96, 3
 
 
@@ -46,7 +47,7 @@ class TiledBatch(Batch):
 
 
 def covers_family(family: Family) -> bool:
-    """Tell whether gradient.c is written for a likelihood, on whatever machine."""
+    """Tell whether gradient.c has a likelihood's own derivatives, and so needs only one pass."""
     return type(family) in _LIKELIHOODS and not family.target_axes
 
 
@@ -65,8 +66,6 @@ def can_fuse(network: Network) -> bool:
 def _uncovered(network: Network) -> str | None:
     if not network.is_stock:
         return "The gradient in C is for a plain stack of layers."
-    if not covers_family(network.family):
-        return "The gradient in C is for classes, or one normal or Student-t target."
     if not all(name in _ACTIVATIONS for name in network.model.activation):
         return f"The gradient in C is for the activations {', '.join(_ACTIVATIONS)}."
     if network.num_dense not in _WEIGHTS:
@@ -91,7 +90,9 @@ def with_tiles(rows: Batch) -> TiledBatch:
         return padded.reshape(len(lines), -1, _TILE).swapaxes(0, 1).copy()
 
     codes = cut(flat.extras["codes"].T, "i4") if "codes" in flat.extras else None
-    tiles = _Tiles(cut(features), cut(flat.target[None]), cut(weights[None]), codes)
+    tiles = _Tiles(
+        cut(features), cut(flat.target.reshape(flat.num_rows, -1).T), cut(weights[None]), codes
+    )
     return TiledBatch(rows.numbers, rows.target, rows.weight, rows.extras, tiles)
 
 
@@ -104,11 +105,15 @@ def fused_log_likelihood(network: Network, sites: Sites, rows: TiledBatch) -> Ar
 @fused_log_likelihood.defjvp
 def _with_gradient(network: Network, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # Where only the gradient is used, XLA drops the work of computing the value.
-    gradient = _gradient(network, primals[0], primals[1].tiles)
+    gradient = (_in_one_pass if covers_family(network.family) else _in_two_passes)(
+        network, *primals
+    )
     return network.log_likelihood(*primals), inner_product(gradient, tangents[0])
 
 
-def _gradient(network: Network, sites: Sites, tiles: _Tiles) -> Sites:
+def _in_one_pass(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
+    tiles = rows.tiles
+
     def shifts(tables: Sites) -> Array:
         """Look up what the levels add to the outputs, shaped like a tile's columns."""
         if tiles.codes is None:
@@ -116,17 +121,43 @@ def _gradient(network: Network, sites: Sites, tiles: _Tiles) -> Sites:
         return network.level_effects(tables, tiles.codes.swapaxes(1, 2)).swapaxes(1, 2)
 
     added, to_tables = jax.vjp(shifts, {table.name: sites[table.name] for table in network.tables})
-    activations = map(_ACTIVATIONS.index, network.model.activation)
-    kinds = np.array([_LIKELIHOODS.index(type(network.family)), *activations], "i4")
+    by_shift, gradient = _call(
+        _LIKELIHOODS.index(type(network.family)), network, sites, tiles, added
+    )
+    return gradient | to_tables(by_shift)[0]
+
+
+def _in_two_passes(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
+    """Let C run the layers forward, JAX differentiate the likelihood, and C go back."""
+    flat, width = rows.unblocked(), network.family.num_outputs
+    nothing = jnp.zeros((len(rows.tiles.targets), width, _TILE), "f4")
+    last, _ = _call(_FORWARD, network, sites, rows.tiles, nothing)
+
+    def likelihood(last: Array, own: Sites) -> Array:
+        h = last.swapaxes(0, 1).reshape(width, -1)[:, : flat.num_rows]
+        outputs = network.with_effects(h, own, flat)
+        values = network.given(outputs, own, flat).log_prob(flat.target)
+        return jnp.sum(values if flat.weight is None else values * flat.weight)
+
+    own = {site.name: sites[site.name] for site in (*network.tables, *network.family.sites())}
+    by_output, by_own = jax.grad(likelihood, (0, 1))(last, own)
+    return _call(_BACKWARD, network, sites, rows.tiles, by_output)[1] | by_own
+
+
+def _call(
+    kind: int, network: Network, sites: Sites, tiles: _Tiles, added: Array
+) -> tuple[Array, Sites]:
+    """Run gradient.c. Give what it returns in the place of `added`, and the sites' gradient."""
+    kinds = np.array([kind, *map(_ACTIVATIONS.index, network.model.activation)], "i4")
     weights = {site.name: sites[site.name] for layer in network.layers for site in layer[:2]}
+    noise = {name: sites[name] for name in ("sigma", "df") if name in sites and kind < _FORWARD}
     shapes = [(2,), added.shape, *(values.shape for values in weights.values())]
     call = jax.ffi.ffi_call(
         str(library.target_name()),
         [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes],
         vmap_method="sequential",
     )
-    noise = [sites.get("sigma", 1.0), sites.get("df", 1.0), NOISE_FLOOR]
-    arrays = (*tiles[:3], noise, added, *weights.values())
-    by_noise, by_shift, *by_weight = call(kinds, *(jnp.asarray(values, "f4") for values in arrays))
-    gradient = dict(zip([*weights, "sigma", "df"], [*by_weight, *by_noise], strict=True))
-    return {k: v for k, v in gradient.items() if k in sites} | to_tables(by_shift)[0]
+    settings = [noise.get("sigma", 1.0), noise.get("df", 1.0), NOISE_FLOOR]
+    arrays = (*tiles[:3], settings, added, *weights.values())
+    by_noise, by_added, *by_weight = call(kinds, *(jnp.asarray(values, "f4") for values in arrays))
+    return by_added, dict(zip([*weights, *noise], [*by_weight, *by_noise], strict=False))
