@@ -14,6 +14,7 @@ from bnn_ppl.files.storage import load, save
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.power_posterior import PowerPosterior
+from bnn_ppl.kernels.sghmc import SGHMC
 from bnn_ppl.kernels.tempering import ParallelTempering
 from bnn_ppl.models.mlp.model import MLP
 from bnn_ppl.prediction.predict import (
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MLP",
+    "SGHMC",
     "BNNClassifier",
     "BNNRegressor",
     "BNNSurvival",

@@ -25,7 +25,7 @@ EXTRAS = {
 }
 CASES = {name: {"likelihood": name} for name in FAMILIES if name}
 CASES["relevance"] = {"relevance": True, "hierarchical": True}
-CASES["in_c"] = {"likelihood": "normal", "layers": [2, 26, 1], "fan_in": True, "levels": [3]}
+CASES["in_c"] = {"layers": [2, 26, 1], "fan_in": True, "levels": [3]}
 for name in ("student_t", "negative_binomial", "ordinal", "survival"):
     CASES[name]["heteroscedastic"] = True
 CASES["zero_inflated_gamma_mixture"]["exposure"] = True

@@ -34,8 +34,8 @@ class Known(Explanations, BaseEstimator):
     def _bind_rows(self, rows):
         return rows, {"draw": np.arange(40)}
 
-    def _by_draw(self, rows, draws):
-        return np.tile(self.function(*rows.numbers, **rows.extras), (len(draws["draw"]), 1))
+    def _blocks_by_draw(self, rows, draws):
+        yield np.tile(self.function(*rows.numbers, **rows.extras), (len(draws["draw"]), 1))
 
     def _curves(self, curves):
         return curves, None, None

@@ -6,12 +6,13 @@ import bnn_ppl
 PACKAGE = Path(bnn_ppl.__file__).parent
 # The order of docs/layout.md. A part may import only those after it.
 ORDER = (
-    "__main__ cli paper __init__ files estimator plots tables sampling diagnostics ensemble "
+    "__main__ cli paper __init__ files estimator export plots tables sampling diagnostics ensemble "
     "prediction results kernels models datasets data runtime _version"
 ).split()
 OWNERS = {
     "sklearn": {"estimator", "tables"},
     "matplotlib": {"plots", "paper"},
+    "onnx": {"export"},
     "arviz": {"results"},
 }
 

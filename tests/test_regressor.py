@@ -20,7 +20,7 @@ NOISE = RNG.normal(size=300)
 
 def small(**options):
     """An estimator that compiles fast: units and tables do not depend on the sampler."""
-    cheap = {"sampler": "metropolis", "num_warmup": 3000, "num_samples": 1000, "thinning": 10}
+    cheap = {"sampler": "metropolis", "num_warmup": 8000, "num_samples": 1000, "thinning": 10}
     cheap |= {"hierarchical": False, "heteroscedastic": False, "likelihood": "normal"}
     return bnn.BNNRegressor((), num_chains=1, random_state=0, **cheap | options)
 

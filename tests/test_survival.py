@@ -25,6 +25,7 @@ def censored(times):
 
 
 Y = censored(100 * (RNG.exponential(size=600) / RISK) ** (1 / 1.5))
+Y.loc[Y["time"].idxmin(), "time"] = 0
 
 
 @pytest.fixture(scope="module")

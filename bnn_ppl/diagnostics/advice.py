@@ -44,6 +44,11 @@ _ADVICE: dict[str, dict[str, str]] = {
         "sample": "Raise the kernel's target_accept_prob, or lower its step.",
         "estimator": "Raise num_warmup, or use sampler='auto'.",
     },
+    "inexact": {
+        "sample": "Use SequentialHMC(model), which is exact and far slower on many rows.",
+        "estimator": "Use sampler='sequential_hmc', which is exact and far slower on many rows.",
+    },
+    "pooled": {"sample": "Fit with pool=False, or use one of the members."},
     "column": {"sample": "Standardize that column, and correct, clip or rank its outliers."},
     "gradient": {
         "sample": "The model's gradient is NaN in places: look for sqrt, log or a power in the "

@@ -54,7 +54,7 @@ def check_chains(
 
     log_likelihood = _log_likelihood(idata, groups, training)
     if predictors:
-        report = _compare_predictions(report, predictors, sites)
+        report = compare_predictions(report, predictors, sites)
     if not report.decisive:
         report = replace(report, decisive={"parameters": mixing(draws)})
     if log_likelihood is not None:
@@ -148,9 +148,10 @@ def recall(idata: Any) -> tuple[ConvergenceReport | None, bool]:
     return report, metadata["checked_draws"] == _digest(idata)
 
 
-def _compare_predictions(
+def compare_predictions(
     report: ConvergenceReport, predictors: Sequence[Predictor], sites: dict[str, np.ndarray]
 ) -> ConvergenceReport:
+    """Add how well the chains agree on what `predictors` predict."""
     with np.errstate(invalid="ignore"):
         found = [agreement(p, p.read(sites), report.num_chains) for p in predictors]
     # An error of NaN exceeds no limit, and so would pass for stable.

@@ -1,5 +1,6 @@
 """The convergence report: what it holds, how that becomes a verdict, and how it prints."""
 
+import html
 import textwrap
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -21,6 +22,13 @@ _CAVEAT = "No check can rule out a mode that every chain has missed"
 _ENSEMBLE = (
     "A rerun would predict alike, but the chains have not been shown to mix: the draws are an "
     "ensemble of chains, and not the exact posterior."
+)
+_BIASED = (
+    "A rerun would predict alike, but minibatches have a bias that agreement between chains cannot "
+    "show: the draws are not the exact posterior."
+)
+_POOLED = (
+    "A rerun would predict alike, but a pool is an average of posteriors, and not one posterior."
 )
 _UNSETTLED = "The sampler is not stable, and the model check may only reflect that."
 
@@ -64,6 +72,10 @@ class ConvergenceReport:
         The paper's PSRF, Brooks and Gelman's, and the mean multivariate ESS of a chain.
     notes : tuple of str
         Why a value is missing, and what else to know.
+    exact : bool
+        False for a kernel with a step-size bias, whose fit can be stable but never converged.
+    members : tuple of str
+        For a pool, each member with its weight and its own verdict. A pool is never converged.
     gradient : str
         The code that computed the sampler's gradients.
     model_check : ModelCheck
@@ -90,6 +102,8 @@ class ConvergenceReport:
     missed_mass: float | None = None
     gradient: str | None = None
     model_check: ModelCheck | None = None
+    exact: bool = True
+    members: tuple[str, ...] = ()
     # The rest is not public.
     noise_error: float | None = None  # what prediction_error would be if the chains had mixed
     divergence_limit: float = 0.01
@@ -109,6 +123,16 @@ class ConvergenceReport:
         if self.converged or self.prediction_error is None:
             return self.converged
         return not (self._defects() or self._instabilities())
+
+    @property
+    def outcome(self) -> str:
+        """The verdict in a word or two."""
+        return "converged" if self.converged else "stable" if self.stable else "not stable"
+
+    @property
+    def failure(self) -> str | None:
+        """What rules out either verdict however long the chains run, if anything does."""
+        return next((problem for problem, _ in self._defects()), None)
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -143,7 +167,8 @@ class ConvergenceReport:
         if self.hint and not self.obstacles:
             return advice(self.hint, self.caller)
         # A network too large for tempering may never mix, so its next goal is to be stable.
-        if self.is_large and not self._defects() and (unstable := self._instabilities()):
+        may_not_mix = self.is_large or self.members or not self.exact
+        if may_not_mix and not self._defects() and (unstable := self._instabilities()):
             return unstable[0][1]
         return remedy
 
@@ -152,7 +177,7 @@ class ConvergenceReport:
         """The problems and the next step, as one message; empty if the fit has converged."""
         if self.converged:
             return ""
-        verdict = f"It is stable. {_ENSEMBLE}" if self.stable else ""
+        verdict = f"It is stable. {self._meaning()}" if self.stable else ""
         if not self.stable and self.prediction_error is not None and self._instabilities():
             verdict = f"Nor is it stable: {'; '.join(p for p, _ in self._instabilities())}."
         step = self._sampler_step()
@@ -180,6 +205,7 @@ class ConvergenceReport:
     def __str__(self) -> str:
         basis = "predictions" if "predictions" in self.decisive else "parameters"
         size = f"{self.num_chains} chains x {self.num_draws:,} draws"
+        size = f"a pool of {len(self.members)} members" if self.members else size
         lines = [f"The sampler: {size}, judged by the {basis}"]
         lines.append(f"{'':34}{'R-hat':>8}{'bulk ESS':>10}")
         limits = f"(limits {MAX_RHAT} and {MIN_ESS})"
@@ -188,7 +214,8 @@ class ConvergenceReport:
                 lines.append(f"{name:34}{_show(rhat, '.3f'):>8}{_show(ess, ',.0f'):>10}  {remark}")
         lines += [f"{name:34}{value:>8}{'':12}({note})" for name, value, note in self._figures()]
         notes = (*self.notes, rung_advice(self.barrier, self.num_rungs, self.caller))
-        prose = [f"Gradient: {self.gradient}"] if self.gradient else []
+        prose = [f"Member {k}: {text}" for k, text in enumerate(self.members)]
+        prose += [f"Gradient: {self.gradient}"] if self.gradient else []
         prose += [f"Note: {note}" for note in notes if note]
         search = "; a search from many starts found none" if self.missed_mass == 0 else ""
         prose += [f"Note: {_CAVEAT}{search}.", f"Verdict: {self._verdict()}"]
@@ -196,6 +223,16 @@ class ConvergenceReport:
         return "\n".join(lines + [textwrap.fill(p, 88, subsequent_indent="  ") for p in prose])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """Show a notebook the verdict, with the full report folded away."""
+        found = self.model_check and not self.model_check.failure
+        model = f"{len(self.misfits) or 'no'} misfit(s) found" if found else "not checked"
+        parts = [("The sampler", self._verdict()), ("The model", f"{model}.")]
+        parts += [*(("Misfit", text) for text in self.misfits), ("Next", self.next_step)]
+        lines = "".join(f"<p><b>{name}:</b> {html.escape(text)}</p>" for name, text in parts)
+        whole = html.escape(str(self))
+        return f"{lines}<details><summary>Full report</summary><pre>{whole}</pre></details>"
 
     def _model_lines(self) -> list[str]:
         check = self.model_check
@@ -211,11 +248,15 @@ class ConvergenceReport:
         if self.converged:
             return "converged."
         if self.stable:
-            return f"stable, but not converged. {_ENSEMBLE}"
+            return f"stable, but not converged. {self._meaning()}"
         if self.prediction_error is None:
             return f"not converged: {'; '.join(self.problems)}."
         problems = [*self.problems, *(problem for problem, _ in self._instabilities())]
         return f"not converged, and not stable: {'; '.join(problems)}."
+
+    def _meaning(self) -> str:
+        """Say what a stable fit that has not converged is."""
+        return _POOLED if self.members else _ENSEMBLE if self.exact else _BIASED
 
     def _figures(self) -> list[tuple[str, str, str]]:
         """List each figure that there is, with its limit."""
@@ -266,11 +307,17 @@ class ConvergenceReport:
         if (error := self.prediction_error or 0.0) > self.error_limit:
             cause = "more chains" if error > 2 * (self.noise_error or 0.0) else "longer"
             found.append((f"the average error is {error:.3f}, above {self.error_limit}", cause))
-        return [(problem, advice(cause, self.caller)) for problem, cause in found]
+        return [(text, advice("time" if self.members else why, self.caller)) for text, why in found]
 
     def _findings(self) -> list[tuple[str, str]]:
         """List each failed check of convergence with its remedy."""
         found = self._defects()
+        if self.members:
+            problem = "a pool is an average of posteriors, and not one posterior"
+            return [*found, (problem, advice("pooled", self.caller))]
+        if not self.exact:
+            problem = "minibatches have a bias that agreement between chains cannot show"
+            return [*found, (problem, advice("inexact", self.caller))]
         few_rungs = rung_advice(self.barrier, self.num_rungs, self.caller)
         longer = few_rungs or advice("longer", self.caller)
         for name, (rhat, ess) in self.decisive.items():

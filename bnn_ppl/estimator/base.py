@@ -1,8 +1,9 @@
-"""What both estimators share: fitting a table, explaining the fit, and handing it over."""
+"""What the estimators share: fitting a table, explaining the fit, and handing it over."""
 
 import copy
 import time
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from bnn_ppl import tables
 from bnn_ppl.data.batch import Array, Batch
-from bnn_ppl.diagnostics.checks import recall
-from bnn_ppl.diagnostics.misfit import View, warn_of_misfits
-from bnn_ppl.diagnostics.report import convergence_report
+from bnn_ppl.diagnostics.misfit import ModelCheck, View, warn_of_misfits
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
-from bnn_ppl.estimator.compaction import compacted
-from bnn_ppl.estimator.defaults import fit_encoding, make_network, plan_sampling
-from bnn_ppl.estimator.explanations import Explanations
-from bnn_ppl.estimator.released import FIRST_RELEASE, upgraded
+from bnn_ppl.estimator.bins import quantile_knots
+from bnn_ppl.estimator.defaults import count_bins, fit_encoding, make_network
+from bnn_ppl.estimator.effort import plan_run
+from bnn_ppl.estimator.handover import Handover
+from bnn_ppl.estimator.members import JOINED_ROWS, choose_members
+from bnn_ppl.estimator.pool import Member, Pool
+from bnn_ppl.estimator.pool_files import restored_pool, stored_pool
+from bnn_ppl.estimator.pooling import check_pool, pooled
+from bnn_ppl.estimator.released import FIRST_RELEASE, FOR_THE_PAGE, upgraded
 from bnn_ppl.estimator.training import (
+    even_out_spares,
     labelled,
     network_problem,
     outlier_notes,
@@ -29,31 +34,57 @@ from bnn_ppl.estimator.training import (
     view_of,
     warn_of_scale,
 )
-from bnn_ppl.models.dispatch import make_predictor
 from bnn_ppl.models.generic.predictor import Draws, Predictor
-from bnn_ppl.results.groups import site_values
-from bnn_ppl.results.metadata import get_model, stored_data
+from bnn_ppl.models.mlp import MLP
+from bnn_ppl.results.metadata import stored_data
 from bnn_ppl.runtime.checks import fits_in_memory, one_of, seed_number
 from bnn_ppl.runtime.tracing import refuse_fork
-from bnn_ppl.sampling.run import run_chains
-from bnn_ppl.sampling.sample import with_model_check
+from bnn_ppl.sampling.run import Fit, run_chains
+from bnn_ppl.tables.warn import recording
 
 
 class _Prepared:
-    """Draws in the form that a predictor takes, and the result that they came from."""
-
-    source: Any = None
-    draws: Draws
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
+    """Release 0.3 pickled one of these, which held nothing."""
 
 
-class BNNEstimator(Explanations, BaseEstimator):
+class BNNEstimator(Handover, BaseEstimator):
     """An `MLP` and `sample` behind scikit-learn's interface."""
 
+    @property
+    def idata_(self) -> Any:
+        """The first member's draws."""
+        return self._pool.members[0].idata
+
+    @idata_.setter
+    def idata_(self, idata: Any) -> None:
+        self._pool = Pool((self._pool.members[0]._replace(idata=idata),))
+
+    @property
+    def model_(self) -> MLP:
+        """The first member's network."""
+        return self._pool.members[0].model
+
+    @model_.setter
+    def model_(self, model: MLP) -> None:
+        self._pool = Pool((self._pool.members[0]._replace(model=model),))
+
+    @property
+    def members_(self) -> list[Self]:
+        """The fits that are pooled, each as a whole estimator."""
+        copies = [copy.copy(self).set_params(**member.settings) for member in self._pool.members]
+        for estimator, member in zip(copies, self._pool.members, strict=True):
+            estimator._pool = Pool((member,))
+            if len(copies) > 1:  # what a compact pool has kept is not any one member's
+                estimator._effects = estimator._curves_kept = None
+        return copies
+
+    @property
+    def member_weights_(self) -> np.ndarray:
+        """Each member's weight in every prediction."""
+        return self._pool.weights
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Encode the table and sample the posterior. A failed fit leaves an earlier one intact.
+        """Encode the table and sample each member. A failed fit leaves an earlier one intact.
 
         Parameters
         ----------
@@ -84,41 +115,33 @@ class BNNEstimator(Explanations, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        table, y, weights, index = read_training_rows(X, y, sample_weight)
-        warn_of_scale(weights)
-        targets, extras = fitted._read_targets(y, len(table))
-        encoding = fit_encoding(params, table, named := tables.has_names(X), weights)
-        values = encoding.read(table, named)
+        with recording() as warned:
+            table, y, weights, index = read_training_rows(X, y, sample_weight)
+            warn_of_scale(weights)
+            targets, extras = fitted._read_targets(y, len(table))
+            encoding = fit_encoding(params, table, named := tables.has_names(X), weights)
+            values = encoding.read(table, named)
         inputs = encoding.encode(values, len(table))
         given = Batch(inputs.numbers, targets, weights, inputs.extras | extras)
-
-        labels, is_outlier = (
-            np.arange(len(table)) if index is None else index,
-            fitted._outliers(given),
-        )
-        left_out = outlier_notes(targets[is_outlier], labels[is_outlier])
-        given, labels = given.take(~is_outlier), labels[~is_outlier]
-        view = view_of(encoding, {k: v[~is_outlier] for k, v in values.items()}, labels)
-        # Each row needs its own log-likelihood, so then equal rows cannot be joined.
-        rows = given if params["log_likelihood"] else given.joined()
-        arguments = {"outputs": targets[0].size} | fitted._fit_targets(rows)
-        fitted.model_ = model = make_network(
-            params, encoding.scale_groups, levels=encoding.level_counts, **arguments
-        )
-        original, problem = (network_problem(model, fitted._on_scale(r)) for r in (given, rows))
-        problem.columns = {"x": encoding.feature_names()}
-        kernel, plan = plan_sampling(params, problem, self._seed(), began)
+        labels, notes = np.arange(len(table)) if index is None else index, ()
+        if (is_outlier := fitted._outliers(given)).any():
+            notes = outlier_notes(targets[is_outlier], labels[is_outlier])
+            given, labels = given.take(~is_outlier), labels[~is_outlier]
+            values = {k: column[~is_outlier] for k, column in values.items()}
+        del inputs  # a large table must not be held twice
         novelty = tables.Novelty.fit(encoding, table, weights)
 
-        fit = run_chains(kernel, problem, plan, wants_verdict=True)
-        fit = with_model_check(fit, original, fitted._view(view, given), left_out)
-        names = {"row": labels, "output": fitted._output_names()}
-        idata = labelled(fit.idata, original, encoding, names, fitted._log_slopes(given))
-        fitted._adopt(idata, model, encoding, novelty)
+        fitted._adopt(encoding, novelty)
+        fitted._table_warnings, fitted._num_rows = list(dict.fromkeys(warned)), given.num_rows
+        fits = fitted._fit_members(given, labels, self._seed(), began)
+        problem = fits[0].problem
+        view = fitted._view(view_of(encoding, values, labels), given)
+        check = check_pool(fitted._pool, problem, view) or ModelCheck()
+        fitted._pool = fitted._pool.with_check(replace(check, misfits=(*notes, *check.misfits)))
         self.__dict__.clear()
         self.__dict__.update(vars(fitted))
-        fit.warn()
-        warn_of_misfits(fit.report)
+        fits[0]._replace(report=(report := self._pool.stored_report())).warn()
+        warn_of_misfits(report)
         return self
 
     def predict_draws(self, X: Any) -> np.ndarray:
@@ -148,35 +171,7 @@ class BNNEstimator(Explanations, BaseEstimator):
             As from `bnn_ppl.convergence_report`.
         """
         check_is_fitted(self)
-        return convergence_report(
-            self.idata_, model=None if recall(self.idata_)[1] else self.model_
-        )
-
-    def compact(self, num_draws: int | None = None) -> Self:
-        """Give a copy for scoring, with fewer draws and no training rows.
-
-        It keeps the verdict and the relevance of the columns. Its ``compaction_error_`` is how far
-        its predictions are from this estimator's, in the unit of the report's ``prediction_error``.
-
-        Parameters
-        ----------
-        num_draws : int, optional
-            Draws to keep. The default is 256, or as many as fit in 1.6 MB.
-
-        Returns
-        -------
-        estimator
-            Of the same class.
-        """
-        check_is_fitted(self)
-        if (rows := self._training_rows()) is None:
-            raise ValueError("This estimator is compact already. Call compact on the full fit.")
-        idata, error = compacted(self.idata_, self.model_, self.convergence_report(), num_draws)
-        small = copy.copy(self)
-        small._adopt(idata, self.model_, self._encoding, self._novelty)
-        small._effects = self._column_effects(rows)
-        small.compaction_error_ = error
-        return small
+        return self._pool.report()
 
     def to_stored(self) -> tuple[dict[str, Any], Any]:
         """Give what `save` stores: values that JSON can hold, and the draws."""
@@ -200,10 +195,12 @@ class BNNEstimator(Explanations, BaseEstimator):
             "encoding": self._encoding.to_json(),
             "has_feature_names": hasattr(self, "feature_names_in_"),
             "novelty": self._novelty and self._novelty.to_json(),
+            **{name: getattr(self, f"_{name}") for name in FOR_THE_PAGE},
         }
         if self._effects is not None:
             state |= {"effects": self._effects.tolist(), "compaction_error": self.compaction_error_}
-        return state | self._target_state(), self.idata_
+        of_pool, idata = stored_pool(self._pool)
+        return state | of_pool | self._target_state(), idata
 
     @classmethod
     def from_stored(cls, state: dict[str, Any], idata: Any) -> Self:
@@ -212,8 +209,10 @@ class BNNEstimator(Explanations, BaseEstimator):
         self = cls(**{k: tuple(v) if type(v) is list else v for k, v in params.items()})
         novelty = state.get("novelty") and tables.Novelty.from_json(state["novelty"])
         encoding = tables.Encoding.from_json(state["encoding"])
-        self._adopt(idata, get_model(idata), encoding, novelty, state["has_feature_names"])
+        self._adopt(encoding, novelty, state["has_feature_names"])
+        self._pool = restored_pool(state, idata)
         self._restore_targets(state)
+        vars(self).update({f"_{name}": state.get(name) for name in FOR_THE_PAGE})
         if "effects" in state:
             self._effects = np.array(state["effects"])
             self.compaction_error_ = state["compaction_error"]
@@ -231,14 +230,41 @@ class BNNEstimator(Explanations, BaseEstimator):
         """Store a constructor's arguments as they are, which is what scikit-learn expects."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
-    def _adopt(
-        self, idata: Any, model: Any, encoding: Any, novelty: Any, is_named: bool | None = None
-    ) -> None:
+    def _fit_members(self, given: Batch, labels: Any, seed: int, began: float) -> list[Fit]:
+        """Sample each member on the encoded rows, and pool them. The fits have the rows as given."""
+        params, encoding = self.get_params(), self._encoding
+        # Joining equal rows saves time, but would leave them no log-likelihood of their own.
+        is_few = given.num_rows < JOINED_ROWS or params["sampler"] not in ("auto", "minibatch")
+        rows = given.joined() if is_few and not params["log_likelihood"] else given
+        arguments = {"outputs": given.target[0].size, "levels": encoding.level_counts}
+        arguments |= self._fit_targets(rows)
+        recipes, runs = choose_members(params, rows.num_rows), []
+        for k, recipe in enumerate(recipes):
+            knots = quantile_knots(encoding, rows, count_bins(recipe.params))
+            model = make_network(recipe.params, encoding.scale_groups, knots=knots, **arguments)
+            self._pool = Pool((Member(model, None),))  # scaling the targets needs the likelihood
+            problem = network_problem(model, self._on_scale(rows))
+            problem.columns = {"x": encoding.feature_names()}
+            runs.append(plan_run(recipe, problem, (seed + k) % 2**32, began))
+        fits, members = run_chains(runs, wants_verdict=True), []
+
+        original = runs[0].problem
+        if rows is not given:
+            original = network_problem(original.model, self._on_scale(given))
+        names, slopes = {"row": labels, "output": self._output_names()}, self._log_slopes(given)
+        for recipe, fit in zip(recipes, fits, strict=True):
+            model = fit.problem.model
+            idata = labelled(even_out_spares(fit), model, original, encoding, names, slopes)
+            members.append(Member(model, idata, recipe.settings))
+        self._pool = pooled(members, original.rows)
+        return [fit._replace(problem=original) for fit in fits]
+
+    def _adopt(self, encoding: Any, novelty: Any, is_named: bool | None = None) -> None:
         for stale in ("feature_names_in_", "compaction_error_"):
             self.__dict__.pop(stale, None)
-        self.idata_, self.model_, self.n_features_in_ = idata, model, encoding.num_columns
-        self._encoding, self._novelty, self._effects = encoding, novelty, None
-        self._prepared = _Prepared()
+        self.n_features_in_ = encoding.num_columns
+        self._encoding, self._novelty = encoding, novelty
+        self._effects = self._curves_kept = None
         if encoding.names is not None and is_named is not False:
             self.feature_names_in_ = np.array(encoding.names, dtype=object)
 
@@ -265,12 +291,7 @@ class BNNEstimator(Explanations, BaseEstimator):
         return self._bind_rows(self._encode(X))
 
     def _bind_rows(self, rows: Batch) -> tuple[Predictor, Draws]:
-        predictor = make_predictor(self.model_, rows.x, (), kwargs=rows.extras)
-        # Reading labelled draws takes longer than scoring a row, so it is done once.
-        if self._prepared.source is not self.idata_:
-            self._prepared.draws = predictor.read(site_values(self.idata_))
-            self._prepared.source = self.idata_
-        return predictor, self._prepared.draws
+        return self._pool.bind(rows)
 
     @abstractmethod
     def _read_targets(self, y: Any, rows: int) -> tuple[np.ndarray, dict[str, Array]]:

@@ -1,6 +1,6 @@
 """`BNNClassifier`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,20 +25,26 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
     Parameters
     ----------
     hidden_layer_sizes : int, sequence of int or "auto"
-        Units per hidden layer. An empty tuple gives a linear model. "auto" is (16, 16), or (8,)
-        for the samplers that suit only small networks.
+        Units per hidden layer. An empty tuple gives a linear model. "auto" is (16, 16); (64, 64)
+        for minibatches; or (8,) for the samplers that suit only small networks.
     categorical_features : sequence of names or positions, optional
         Columns to read as categories whatever their type, such as integer codes.
     activation : str, callable or a sequence of them
-        As for `MLP`. "auto" is "smelu", or "relu" for those samplers.
+        As for `MLP`. "auto" is "smelu" for `SequentialHMC`, and otherwise "relu".
     prior_variance, fan_in, hierarchical
         As for `MLP`.
     relevance : bool or "auto"
-        Learn a scale for each column. "auto" does, under a hierarchical prior, except for those
-        samplers.
-    sampler : {"auto", "sequential_hmc", "tempering", "nuts", "metropolis"}
-        "auto" is `SequentialHMC`, or `ParallelTempering` if you choose a tiny network. The last
-        three suit only small networks.
+        Learn a scale for each column. "auto" does, under a hierarchical prior, except for the
+        samplers of small networks.
+    num_bins : int or "auto"
+        Also give the network a ramp over each of so many quantile bins of a numeric column, for
+        steps and thresholds. "auto" is 16 for minibatches, and otherwise 0.
+    pool : bool
+        Average the predictions of a few fits whose priors differ. False asks for a single fit, and
+        so does any argument for the network, the prior, the sampler or the chains.
+    sampler : {"auto", "sequential_hmc", "minibatch", "tempering", "nuts", "metropolis"}
+        "auto" is `SequentialHMC`; `SGHMC` on minibatches from 8,000 rows; or `ParallelTempering`
+        if you choose a tiny network. The last three suit only small networks.
     until : {"auto", "stable", "converged"}
         The verdict at which to stop. "auto" is "stable", or "converged" where that is nearly as
         quick; for the samplers of small networks it is "converged".
@@ -55,10 +61,14 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
     ----------
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
+    members_ : list of estimators
+        The fits that are pooled, each with its own posterior and verdict.
+    member_weights_ : ndarray
+        Their weights in every prediction.
     model_ : MLP
-        The network, whose inputs are the encoded columns.
+        The first member's network, whose inputs are the encoded columns.
     idata_ : ArviZ data
-        The draws, with the encoded columns' names as the ``feature`` coordinate.
+        Its draws, with the encoded columns' names as the ``feature`` coordinate.
     n_features_in_, feature_names_in_
         The columns seen in `fit`.
     """
@@ -73,6 +83,8 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         fan_in: bool = True,
         hierarchical: bool = True,
         relevance: bool | str = "auto",
+        num_bins: int | str = "auto",
+        pool: bool = True,
         sampler: str = "auto",
         until: str = "auto",
         max_seconds: float | None = None,
@@ -173,12 +185,15 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
     def _output_names(self) -> list[str]:
         return [str(label) for label in self.classes_[int(len(self.classes_) == 2) :]]
 
-    def _by_draw(self, predictor: Predictor, draws: Draws) -> np.ndarray:
-        return np.concatenate(list(predictor.blocks(probabilities, draws)), axis=1)
+    def _blocks_by_draw(self, predictor: Predictor, draws: Draws) -> Iterator[np.ndarray]:
+        return predictor.blocks(probabilities, draws)
 
     def _curves(self, curves: np.ndarray) -> tuple[np.ndarray, str | None, Any]:
         first = int(len(self.classes_) == 2)
         return curves[..., first:], "class", self.classes_[first:]
+
+    def _target_facts(self) -> dict[str, Any]:
+        return {"Classes": ", ".join(map(str, self.classes_))}
 
     def _target_state(self) -> dict[str, Any]:
         return tables.labels_to_json(self.classes_)

@@ -13,6 +13,7 @@ from bnn_ppl.models.generic.predictor import Draws
 from bnn_ppl.tables import Encoding
 
 MOST_DRAWS = 256
+_SUMMARY = ("mean", "lower", "upper")
 _EFFECT_ROWS = 2048
 # The pairs of rows behind one column's relevance. A table of over _WIDE columns gets half of them.
 _PAIRS, _WIDE = 1024, 32
@@ -66,14 +67,18 @@ def _replicates(values: np.ndarray) -> np.ndarray:
 
 def relevance_table(effects: np.ndarray, encoding: Encoding, tail: float) -> pd.DataFrame:
     """Summarize `column_effects`, most relevant first."""
-    table = pd.DataFrame(
-        _summary(effects.T, tail), pd.Index(encoding.column_labels(), name="column")
-    )
+    index = pd.Index(encoding.column_labels(), name="column")
+    table = summary_table(index, summary(effects.T, tail), None, ())
     return table.sort_values("mean", ascending=False, kind="stable")
 
 
 def dependence(
-    predict: Predict, data: Batch, encoding: Encoding, column: int, grid: Batch
+    predict: Predict,
+    data: Batch,
+    encoding: Encoding,
+    column: int,
+    grid: Batch,
+    most_rows: int = _EFFECT_ROWS,
 ) -> np.ndarray:
     """Give the mean prediction at each row of `grid`, shaped (draws, values, ...)."""
 
@@ -81,27 +86,27 @@ def dependence(
         return predict(encoding.with_column(rows, column, grid.take(slice(k, k + 1))), num_draws)
 
     points = range(grid.num_rows)
-    if data.num_rows <= _EFFECT_ROWS:
+    if data.num_rows <= most_rows:
         return np.stack([np.average(at(data, k), 1, data.weight) for k in points], axis=1)
     # Stratifying the rows by their prediction leaves far less error than a plain sample would.
     rough = at(data, grid.num_rows * 2 // 3, 1)[0].reshape(data.num_rows, -1)[:, -1]
-    rows = data.take(systematic(np.argsort(rough, kind="stable"), data.weight, _EFFECT_ROWS))
+    rows = data.take(systematic(np.argsort(rough, kind="stable"), data.weight, most_rows))
     return with_error(np.stack([_replicates(at(rows, k)) for k in points], axis=2))
 
 
-def effect_table(
-    values: pd.Index, curves: np.ndarray, name: str | None, labels: Any, tail: float
+def summary(draws: np.ndarray, tail: float) -> np.ndarray:
+    """Give the mean over the first axis and the ends of its interval, in place of that axis."""
+    return np.array([draws.mean(axis=0), *np.quantile(draws, [tail, 1 - tail], axis=0)])
+
+
+def summary_table(
+    index: pd.Index, columns: np.ndarray, name: str | None, labels: Any, names: Any = _SUMMARY
 ) -> pd.DataFrame:
-    """Summarize `dependence`. Several curves go one below the other, told apart by `name`."""
+    """Tabulate a `summary`. Several curves go one below the other, told apart by `name`."""
     if name is None:
-        return pd.DataFrame(_summary(curves, tail), values)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), index)
     parts = [
-        pd.DataFrame({name: [label] * len(values)} | _summary(curves[..., k], tail), values)
-        for k, label in enumerate(labels)
+        pd.DataFrame({name: [label] * len(index)} | dict(zip(names, own, strict=True)), index)
+        for label, own in zip(labels, np.moveaxis(columns, -1, 0), strict=True)
     ]
     return pd.concat(parts)
-
-
-def _summary(draws: np.ndarray, tail: float) -> dict[str, Any]:
-    lower, upper = np.quantile(draws, [tail, 1 - tail], axis=0)
-    return {"mean": draws.mean(axis=0), "lower": lower, "upper": upper}

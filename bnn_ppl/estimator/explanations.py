@@ -1,6 +1,8 @@
 """The methods by which an estimator explains its fit."""
 
+import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,25 @@ from sklearn.utils.validation import check_is_fitted
 from bnn_ppl import tables
 from bnn_ppl.data.batch import Batch
 from bnn_ppl.data.checks import check_sample_weight
-from bnn_ppl.estimator import explain
-from bnn_ppl.estimator.subsample import are_same_rows, distinct_rows
+from bnn_ppl.estimator import contrasts, explain
+from bnn_ppl.estimator.pool import Pool
+from bnn_ppl.estimator.subsample import are_same_rows, distinct_rows, with_weights_of
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.runtime.checks import number_between
 
+# The effects that a page shows: so many columns, each at so many points, over so many rows.
+_MAIN_COLUMNS, _MAIN_POINTS, _MAIN_ROWS = 6, 15, 256
+
 
 class Explanations(ABC):
-    """Relevance, effects and novelty, for an estimator that can predict encoded rows."""
+    """Relevance, effects, contrasts and novelty, for an estimator that can predict encoded rows."""
 
     _encoding: tables.Encoding
     _novelty: tables.Novelty | None
-    _effects: np.ndarray | None  # kept by a compact copy, which has no rows to compute them from
+    _pool: Pool
+    # These two are kept by a compact copy, which has no rows to compute them from.
+    _effects: np.ndarray | None
+    _curves_kept: list[Any] | None
 
     def feature_relevance(
         self, X: Any = None, *, prob: float = 0.9, sample_weight: Any = None
@@ -52,7 +61,7 @@ class Explanations(ABC):
         effects = self._effects
         if effects is None or X is not None or sample_weight is not None:
             effects = self._column_effects(self._weighted_rows(X, sample_weight))
-        return explain.relevance_table(effects, self._encoding, tail)
+        return self._relevance_table(effects, tail)
 
     def effect(
         self,
@@ -93,12 +102,68 @@ class Explanations(ABC):
         rows = distinct_rows(self._weighted_rows(X, sample_weight))
         tail = (1 - number_between("prob", prob, 0, 1)) / 2
         position = self._encoding.column_index(column)
-        values, grid, note = self._encoding.grid(position, num_points)
-        curves = explain.dependence(self._few_draws, rows, self._encoding, position, grid)
-        index = pd.Index(values, name=self._encoding.column_labels()[position])
-        table = explain.effect_table(index, *self._curves(curves), tail)
-        table.attrs["note"] = note
-        return table
+        grid = self._encoding.grid(position, num_points)
+        curves = explain.dependence(self._few_draws, rows, self._encoding, position, grid[1])
+        return self._effect_table(position, grid, explain.summary(curves, tail))
+
+    def contrast(
+        self, X: Any, column: Any, a: Any, b: Any, *, by: Any = None, prob: float = 0.9
+    ) -> pd.DataFrame:
+        """Give the mean change in the prediction when a column goes from `a` to `b`.
+
+        Each draw predicts every row at both values. The result is a causal effect only if the other
+        columns hold all common causes of this one and the target, none of them is itself caused by
+        it, and the overlap is good.
+
+        Parameters
+        ----------
+        X : data frame, array or None
+            The rows to average over; None for the training rows.
+        column : str or int
+            The column's name or position.
+        a, b
+            Two of its values, as the table would hold them.
+        by : name, list of names or one label a row, optional
+            Give the change for each group of these.
+        prob : float
+            The mass of the credible interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row, or one for each group: ``mean``, ``lower``, ``upper``, the Monte Carlo error
+            ``mcse``, and ``overlap``, the share of rows that could plausibly have had both values.
+            Over two classes add ``class``, and several targets ``target``.
+
+        Warns
+        -----
+        UserWarning
+            If the overlap is below 0.8.
+
+        Examples
+        --------
+        >>> change = regressor.contrast(x, "sex", "female", "male")
+        >>> bool(change["lower"].item() > 0)
+        True
+        """
+        tail, rows = (1 - number_between("prob", prob, 0, 1)) / 2, self._weighted_rows(X, None, by)
+        encoding, position = self._encoding, self._encoding.column_index(column)
+        donors = contrasts.read_values(encoding, position, a, b)
+        groups, index = contrasts.read_groups(by, X, encoding, rows.num_rows)
+        shares = contrasts.shares_by_group(groups, rows.weight)
+        first, second = (
+            self._group_means(encoding.with_column(rows, position, donors.take([k])), shares)
+            for k in (0, 1)
+        )
+        changes, name, labels = self._curves(second - first)
+        if changes.shape[2:] == (1,):  # of two classes, the second
+            changes, name = changes[..., 0], None
+        seen = self._training_rows() or rows
+        overlap = shares @ contrasts.has_overlap(encoding, position, donors, seen, rows)
+        contrasts.warn_of_poor_overlap(overlap, encoding.column_labels()[position], a, b)
+        errors = np.apply_along_axis(self._pool.standard_error, 0, changes)
+        found = [*explain.summary(changes, tail), errors, (overlap + 0 * errors.T).T]
+        return explain.summary_table(index, np.array(found), name, labels, contrasts.COLUMNS)
 
     def novelty(self, X: Any) -> np.ndarray:
         """Score how unlike the training rows each row is.
@@ -122,8 +187,11 @@ class Explanations(ABC):
         check_is_fitted(self)
         return self._encoding.batch(tables.as_table(X), tables.has_names(X))
 
-    def _weighted_rows(self, X: Any, sample_weight: Any) -> Batch:
-        """Encode the rows to explain. The training rows, in any order, keep their weights."""
+    def _weighted_rows(self, X: Any, sample_weight: Any, by: Any = None) -> Batch:
+        """Encode the rows to explain. The training rows, in any order, keep their weights.
+
+        With groups to go `by`, they keep their own order too.
+        """
         check_is_fitted(self)
         training = self._training_rows()
         if (rows := training if X is None else self._encode(X)) is None:
@@ -132,8 +200,49 @@ class Explanations(ABC):
             tables.warn_if_misaligned(X, sample_weight)
             return rows.with_target(None, check_sample_weight(sample_weight, rows.num_rows))
         if training is not None and training.weight is not None and are_same_rows(rows, training):
-            return training
+            return training if by is None else with_weights_of(rows, training)
         return rows
+
+    def _group_means(self, rows: Batch, shares: Any) -> np.ndarray:
+        """Average each draw's prediction over each group, a few rows at a time."""
+        total, first = 0.0, 0
+        for block in self._blocks_by_draw(
+            *self._bind_rows(Batch(rows.numbers, extras=rows.extras))
+        ):
+            own = shares[:, first : (first := first + block.shape[1])]
+            total += own @ block.swapaxes(0, 1).reshape(block.shape[1], -1).astype(float)
+        return np.reshape(total, (-1, len(block), *block.shape[2:])).swapaxes(0, 1)
+
+    def _relevance_table(self, effects: np.ndarray, tail: float) -> pd.DataFrame:
+        return explain.relevance_table(effects, self._encoding, tail)
+
+    def _effect_table(self, column: int, grid: tuple[Any, ...], summary: Any) -> pd.DataFrame:
+        index = pd.Index(grid[0], name=self._encoding.column_labels()[column])
+        table = explain.summary_table(index, *self._curves(np.asarray(summary)))
+        table.attrs["note"] = grid[2]
+        return table
+
+    def _main_curves(self, effects: np.ndarray) -> list[Any]:
+        """Give the most relevant columns, each with a coarse summary of its effect."""
+        rows, found = distinct_rows(self._weighted_rows(None, None)), []
+        ranked = sorted(self._encoding.coders, key=lambda k: -effects[k].mean())
+        for column in ranked[:_MAIN_COLUMNS]:
+            grid = self._main_grid(column)[1]
+            curves = explain.dependence(
+                self._few_draws, rows, self._encoding, column, grid, _MAIN_ROWS
+            )
+            found.append([column, explain.summary(curves, 0.05).tolist()])
+        return found
+
+    def _main_effect(self, column: int, summary: Any) -> pd.DataFrame:
+        return self._effect_table(column, self._main_grid(column), summary)
+
+    def _main_grid(self, column: int) -> tuple[Any, ...]:
+        with warnings.catch_warnings(action="ignore"):  # its note says what is left out
+            return self._encoding.grid(column, _MAIN_POINTS)
+
+    def _by_draw(self, predictor: Predictor, draws: Draws) -> np.ndarray:
+        return np.concatenate(list(self._blocks_by_draw(predictor, draws)), axis=1)
 
     def _few_draws(self, rows: Batch, num_draws: int) -> np.ndarray:
         predictor, draws = self._bind_rows(Batch(rows.numbers, extras=rows.extras))
@@ -163,8 +272,8 @@ class Explanations(ABC):
         """Give the predictor of encoded rows, and the draws that it takes."""
 
     @abstractmethod
-    def _by_draw(self, predictor: Predictor, draws: Draws) -> np.ndarray:
-        """Give each draw's probabilities or means."""
+    def _blocks_by_draw(self, predictor: Predictor, draws: Draws) -> Iterator[np.ndarray]:
+        """Yield each draw's probabilities or means, a few rows at a time."""
 
     @abstractmethod
     def _curves(self, curves: np.ndarray) -> tuple[np.ndarray, str | None, Any]:

@@ -1,6 +1,7 @@
 """What the estimators of numbers share: answers in the target's own units."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -214,12 +215,19 @@ class NumericEstimator(BNNEstimator):
     def _output_names(self) -> None:
         return None
 
-    def _by_draw(self, predictor: Predictor, draws: Draws) -> np.ndarray:
-        return np.concatenate([means for means, _ in self._units.moments(predictor, draws)], axis=1)
+    def _blocks_by_draw(self, predictor: Predictor, draws: Draws) -> Iterator[np.ndarray]:
+        return (means for means, _ in self._units.moments(predictor, draws))
 
     def _curves(self, curves: np.ndarray) -> tuple[np.ndarray, str | None, Any]:
         name = "target" if curves.ndim == 3 else None
         return curves, name, self._target_names or range(curves.shape[-1])
+
+    def _decoding(self, predictor: Any, num_draws: int) -> tuple[Any, ...]:
+        return self._scales, self._units.quadrature(predictor, {"draw": np.arange(num_draws)})
+
+    def _target_facts(self) -> dict[str, Any]:
+        names = ", ".join(map(str, self._target_names or ()))
+        return {"Target": names, "Likelihood": self.likelihood_.replace("_", " ")}
 
     def _target_state(self) -> dict[str, Any]:
         scales = [asdict(scale) for scale in self._scales]

@@ -38,7 +38,7 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
     exposure : str or int, optional
         A column of `X`, such as the years insured, to which the mean of a count or an amount is
         proportional. It is not an input of the network.
-    categorical_features, sampler, until, max_seconds, progress_bar, random_state
+    categorical_features, num_bins, pool, sampler, until, max_seconds, progress_bar, random_state
         As for `BNNClassifier`.
     num_warmup, num_samples, max_samples, num_chains, thinning, log_likelihood, checkpoint
         As for `sample`.
@@ -47,7 +47,7 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
     ----------
     likelihood_ : str
         The likelihood that was fitted.
-    model_, idata_, n_features_in_, feature_names_in_
+    members_, member_weights_, model_, idata_, n_features_in_, feature_names_in_
         As for `BNNClassifier`. The draws and the targets in ``idata_`` are on the network's scale,
         and any ``log_likelihood`` is on the target's.
     """
@@ -66,6 +66,8 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
         fan_in: bool = True,
         hierarchical: bool = True,
         relevance: bool | str = "auto",
+        num_bins: int | str = "auto",
+        pool: bool = True,
         sampler: str = "auto",
         until: str = "auto",
         max_seconds: float | None = None,

@@ -6,9 +6,12 @@ from importlib import import_module
 from typing import Any
 
 from bnn_ppl import tables
+from bnn_ppl.estimator.pool import Member, Pool
 
 # What release 0.1 did, before these were parameters.
 FIRST_RELEASE = {"relevance": False, "until": "converged"}
+# What only the report page needs, and earlier releases did not keep.
+FOR_THE_PAGE = ("table_warnings", "num_rows", "curves_kept")
 # A pickle names each class by its module. These have moved out of bnn_ppl.estimator since.
 _MOVED = {
     "table": __name__,
@@ -29,8 +32,6 @@ class Encoding:
 
 def upgraded(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """Turn the attributes of an estimator that any release pickled into today's."""
-    from bnn_ppl.estimator.base import _Prepared  # that module imports this one
-
     parameters = inspect.signature(cls).parameters
     defaults: dict[str, Any] = {
         name: FIRST_RELEASE.get(name, p.default) for name, p in parameters.items()
@@ -38,7 +39,11 @@ def upgraded(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     state = defaults | state
     if isinstance(state.get("_encoding"), Encoding):
         encoding = tables.Encoding.from_json(vars(state["_encoding"]))
-        state.update(_encoding=encoding, _novelty=None, _effects=None, _prepared=_Prepared())
+        state.update(_encoding=encoding, _novelty=None, _effects=None)
     if "likelihood" in state and "model_" in state:
         state.setdefault("likelihood_", state["model_"].likelihood)
+    if "idata_" in state:
+        state = {f"_{name}": None for name in FOR_THE_PAGE} | state
+        state.pop("_prepared", None)
+        state["_pool"] = Pool((Member(state.pop("model_"), state.pop("idata_")),))
     return state

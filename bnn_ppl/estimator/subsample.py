@@ -23,6 +23,14 @@ def are_same_rows(one: Batch, other: Batch) -> bool:
     return np.allclose(np.sort(_keys(_predictors(one))), np.sort(_keys(_predictors(other))), 1e-6)
 
 
+def with_weights_of(rows: Batch, same: Batch) -> Batch:
+    """Give `rows` the weights that the `same` rows have, in whatever order."""
+    weights = np.empty(rows.num_rows)
+    own, other = (np.argsort(_keys(_predictors(one)), kind="stable") for one in (rows, same))
+    weights[own] = same.weight[other]
+    return rows.with_target(None, weights)
+
+
 def systematic(order: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     """Pick `count` rows at even steps of weight along an order (systematic sampling)."""
     totals = np.cumsum(weights[order])

@@ -33,7 +33,7 @@ class BNNSurvival(NumericEstimator):
     proportional_hazards : bool or "auto"
         Keep each row's hazard a fixed multiple of the baseline, as Cox's model does. "auto" does
         only if there is no hidden layer.
-    categorical_features, sampler, until, max_seconds, progress_bar, random_state
+    categorical_features, num_bins, pool, sampler, until, max_seconds, progress_bar, random_state
         As for `BNNClassifier`.
     num_warmup, num_samples, max_samples, num_chains, thinning, log_likelihood, checkpoint
         As for `sample`.
@@ -42,7 +42,7 @@ class BNNSurvival(NumericEstimator):
     ----------
     horizon_ : float
         The time of the last event in training.
-    model_, idata_, n_features_in_, feature_names_in_
+    members_, member_weights_, model_, idata_, n_features_in_, feature_names_in_
         As for `BNNRegressor`.
     """
 
@@ -57,6 +57,8 @@ class BNNSurvival(NumericEstimator):
         fan_in: bool = True,
         hierarchical: bool = True,
         relevance: bool | str = "auto",
+        num_bins: int | str = "auto",
+        pool: bool = True,
         sampler: str = "auto",
         until: str = "auto",
         max_seconds: float | None = None,

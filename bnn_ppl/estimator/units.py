@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -45,6 +46,13 @@ class Units:
         spreads = np.squeeze([scale.spread for scale in self.scales] or 1.0)
         for means, variances in predictor.blocks(outcomes.moments, draws):
             yield self.decode(means), variances * spreads**2
+
+    def quadrature(self, predictor: Predictor, draws: Draws) -> Any:
+        """Give the weights and each part's nodes, shaped (nodes, draws, targets); None if unbent."""
+        if not any(scale.knee for scale in self.scales):
+            return None
+        nodes = map(_standard_nodes, next(predictor.blocks(outcomes.law, draws)).parts)
+        return _NODE_WEIGHTS, [own.reshape(*(*own.shape, 1)[:2], -1) for own in nodes]
 
     def _bent_moments(self, law: Law) -> tuple[np.ndarray, np.ndarray]:
         # A bent Student-t has no mean, so noise far beyond the training range is cut off.

@@ -43,6 +43,7 @@ class Kernel(MCMCKernel):
     statistics: tuple[str, ...] = ("potential_energy", "total_log_likelihood", "accept_prob")
     statistic_dims: ClassVar[dict[str, list[str]]] = {}
     pace: ClassVar = Pace()
+    is_exact: ClassVar = True  # False if it takes batches of rows, and so has no accept test
 
     def __init__(self, model: Callable, init_strategy: Callable) -> None:
         if not callable(model):
@@ -75,6 +76,11 @@ class Kernel(MCMCKernel):
     ) -> Any:
         """Make the first state of one chain, or of one chain per key."""
         target = make_target(self._model, model_args, model_kwargs)
+        if not any(
+            isinstance(a, jax.core.Tracer) for a in jax.tree.leaves((model_args, model_kwargs))
+        ):
+            with jax.ensure_compile_time_eval():
+                self.check_arguments(model_args, model_kwargs)
 
         def first(key: Array, params: Any) -> Any:
             state = self.first_state(target, num_warmup, key, params)
@@ -116,6 +122,13 @@ class Kernel(MCMCKernel):
         """Read figures for the convergence report from the sample statistics, if they are ours."""
         return {}
 
+    def check_arguments(self, args: Any, kwargs: Any) -> None:
+        """Refuse a model that the kernel cannot sample with these arguments, which are not traced."""
+
+    def evaluate(self, target: Target, position: Array) -> Point:
+        """Give the point that a state holds for a position."""
+        return target.evaluate(position)
+
     def current_point(self, state: Any) -> Point:
         """Give the point that is the state's draw."""
         return (
@@ -139,11 +152,11 @@ class Kernel(MCMCKernel):
     def _first_point(self, target: Target, key: Array, position: Array | None) -> Point:
         """Evaluate `position`, or draw until the density is finite."""
         if position is not None:
-            return target.evaluate(position)
+            return self.evaluate(target, position)
 
         def retry(carry: tuple[Array, Point]) -> tuple[Array, Point]:
             drawn = target.draw(random.fold_in(key, carry[0]), self._init_strategy)
-            return carry[0] + 1, target.evaluate(drawn)
+            return carry[0] + 1, self.evaluate(target, drawn)
 
         def invalid(carry: tuple[Array, Point]) -> Array:
             return (carry[0] < _START_ATTEMPTS) & ~jnp.isfinite(carry[1].log_density())
@@ -164,6 +177,11 @@ class Kernel(MCMCKernel):
     @abstractmethod
     def step(self, target: Target, state: Any, noise: Any) -> Any:
         """Make one iteration."""
+
+
+def is_exact(kernel: MCMCKernel) -> bool:
+    """Tell whether a kernel, ours or any other, has an accept test."""
+    return not isinstance(kernel, Kernel) or kernel.is_exact
 
 
 def output_fields(target: Target, point: Point) -> dict[str, Any]:

@@ -33,6 +33,9 @@ _FIRST_STEP = 0.01
 _LENGTH = 1.6
 # How far the curvature is averaged over coordinates that can take each other's role.
 _POOLING = 0.3
+# The least mass, as a share of the prior's curvature. Among thousands of coordinates, some have a
+# first gradient near 0 by chance, and their huge steps would stall the chain.
+_LEAST_MASS = 0.1
 # A squared gradient is steep past this multiple of its mean. In fewer dimensions than the second
 # number it says too little about the curvature, and counts for less.
 _STEEP, _DAMPING = 0.7, 30
@@ -117,6 +120,7 @@ def adapt(
     # The mean squared gradient is the mean curvature, which limits the step; the variance says how
     # far there is to go. The scale is the geometric mean of what the two suggest.
     mass = squared ** (1 - _POOLING) * target.pool(squared) ** _POOLING
+    mass = jnp.maximum(mass, _LEAST_MASS * target.prior_precision())
     scale = jnp.maximum(target.pool(variance) * mass, 1.0) ** 0.25 / jnp.sqrt(mass)
     scale = jnp.where(is_informative & (mass > 0), scale, old.scale)
     spread = jnp.sqrt(jnp.mean(variance / scale**2))

@@ -4,6 +4,7 @@ from bnn_ppl.kernels.base import Kernel
 from bnn_ppl.kernels.hmc import SequentialHMC
 from bnn_ppl.kernels.metropolis import RandomWalkMetropolis
 from bnn_ppl.kernels.power_posterior import PowerPosterior
+from bnn_ppl.kernels.sghmc import SGHMC
 from bnn_ppl.kernels.tempering import ParallelTempering
 
 KERNELS: tuple[type[Kernel], ...] = (
@@ -11,4 +12,5 @@ KERNELS: tuple[type[Kernel], ...] = (
     PowerPosterior,
     ParallelTempering,
     SequentialHMC,
+    SGHMC,
 )

@@ -28,11 +28,13 @@ _LATER_ARGUMENTS = (
     "likelihood_options",
     "exposure",
     "levels",
+    "knots",
 )
 # Those that decide what a draw predicts.
 _ARCHITECTURE = {
     "activation": "activations are",
     "likelihood": "likelihood is",
+    "knots": "knots are",
     "likelihood_options": "likelihood_options are",
     "exposure": "exposure is",
 }

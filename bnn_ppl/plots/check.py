@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bnn_ppl.diagnostics.misfit import Panel
 from bnn_ppl.diagnostics.report import convergence_report
 from bnn_ppl.plots.style import colour, literal
 
@@ -46,14 +47,19 @@ def model_check(fit: Any, axes: Any = None) -> np.ndarray:
     if len(axes) < count:
         raise ValueError(f"axes has {len(axes)} axes. Pass one for each of the {count} panels.")
     for ax, panel in zip(axes, check.panels, strict=False):
-        places, expected, margin = np.arange(len(panel.bins)), *np.array(panel[-2:])
-        band: dict[str, Any] = {"color": colour(4), "alpha": 0.4, "label": "2 standard errors"}
-        ax.use_sticky_edges = False  # or bars would run into the frame
-        ax.bar(places, 2 * margin, 0.7, expected - margin, **band)
-        ax.hlines(expected, places - 0.35, places + 0.35, color=colour(0), label="model")
-        ax.plot(places, panel.observed, "o", color=colour(5), label="data")
-        names = [literal(textwrap.shorten(name, 30, placeholder="...")) for name in panel.bins]
-        ax.set_xticks(places, names, rotation=35, ha="right", rotation_mode="anchor", size="small")
-        ax.set(xlabel=literal(panel.xlabel), ylabel=literal(panel.ylabel))
+        draw_panel(ax, panel)
     axes[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize="small")
     return axes
+
+
+def draw_panel(ax: Any, panel: Panel) -> None:
+    """Draw one comparison of the model check."""
+    places, expected, margin = np.arange(len(panel.bins)), *np.array(panel[-2:])
+    band: dict[str, Any] = {"color": colour(4), "alpha": 0.4, "label": "2 standard errors"}
+    ax.use_sticky_edges = False  # or bars would run into the frame
+    ax.bar(places, 2 * margin, 0.7, expected - margin, **band)
+    ax.hlines(expected, places - 0.35, places + 0.35, color=colour(0), label="model")
+    ax.plot(places, panel.observed, "o", color=colour(5), label="data")
+    names = [literal(textwrap.shorten(name, 30, placeholder="...")) for name in panel.bins]
+    ax.set_xticks(places, names, rotation=35, ha="right", rotation_mode="anchor", size="small")
+    ax.set(xlabel=literal(panel.xlabel), ylabel=literal(panel.ylabel))

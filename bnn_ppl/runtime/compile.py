@@ -122,6 +122,7 @@ class Traced:
 
     def compile(self, options: dict[str, Any] | None = None) -> Callable:
         """Compile the function, unless this process or an earlier one has."""
+        options = _quicker_compiling(self._device) | (options or {})
         if self.digest is None:
             return self._lowered.compile(options)
         key = f"{self.digest} {options} {self._device!r} {sorted(jax.config.values.items())}"
@@ -154,6 +155,12 @@ class Compiled:
         if program is None:
             program = self._programs.put(signature, Traced(self._function, *args).compile())
         return program(*args)
+
+
+def _quicker_compiling(device: Any) -> dict[str, Any]:
+    """Ask for XLA's older code generator where it still exists: it takes half the time."""
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+    return options if device.platform == "cpu" and jax.__version_info__ < (0, 11) else {}
 
 
 def _captured(value: Any) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from bnn_ppl.results.metadata import read_metadata, stored_model, stored_problem
 from bnn_ppl.results.specs import describe
 from bnn_ppl.runtime.compile import Recent
 from bnn_ppl.sampling.plan import make_plan
-from bnn_ppl.sampling.run import run_chains
+from bnn_ppl.sampling.run import Run, run_chains
 
 _USUAL_RUNGS, _MOST_RUNGS = 16, 64
 _LENGTHS: dict[str, Any] = {"num_warmup": 300, "max_samples": 1000}
@@ -86,7 +86,7 @@ def _temper(problem: Problem, seed: int) -> Any:
     def run(num_rungs: int, **lengths: Any) -> Any:
         plan = make_plan(Pace(), seed=seed, progress_bar="auto", **lengths)
         kernel = ParallelTempering(problem.model, num_rungs=num_rungs)
-        return run_chains(kernel, problem, plan, wants_verdict=True)
+        return run_chains([Run(kernel, problem, plan)], wants_verdict=True)[0]
 
     # A short trial measures the barrier, which sets the number of rungs.
     barrier = run(_USUAL_RUNGS, num_warmup=100, num_samples=20, num_chains=2).report.barrier

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -19,7 +19,7 @@ from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.optima import find_modes
 from bnn_ppl.diagnostics.univariate import mixing
 from bnn_ppl.diagnostics.verdict import ConvergenceReport, ConvergenceWarning
-from bnn_ppl.kernels.base import Kernel
+from bnn_ppl.kernels.base import Kernel, is_exact
 from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.convert import build, require_room_for_log_likelihood
 from bnn_ppl.results.groups import site_values, to_groups
@@ -46,6 +46,7 @@ class Fit(NamedTuple):
 
     idata: Any
     report: ConvergenceReport | None
+    problem: Problem
     plan: Plan
     # Whether we chose the sampler or the length, and so owe the user a warning if it fell short.
     is_promised: bool
@@ -62,16 +63,33 @@ class Fit(NamedTuple):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def run_chains(kernel: MCMCKernel, problem: Problem, plan: Plan, wants_verdict: bool) -> Fit:
-    """Sample in stages until the plan is met. `sample` and the estimators both end here."""
-    idata, report = _Stages(kernel, problem, plan).finish(wants_verdict)
-    return Fit(idata, report, plan, wants_verdict or plan.is_open_ended)
+class Run(NamedTuple):
+    """What to sample, with what, and for how long."""
+
+    kernel: MCMCKernel
+    problem: Problem
+    plan: Plan
+
+
+def run_chains(runs: Sequence[Run], wants_verdict: bool) -> list[Fit]:
+    """Sample each run in stages until its plan is met. `sample` and the estimators both end here.
+
+    The later runs compile while the first ones sample.
+    """
+    stages, fits = [_Stages(*run) for run in runs], []
+    with closing(Progress(runs[0].plan.progress_bar)) as progress:
+        for number, run in enumerate(stages, start=1):
+            progress.begin_run(number, len(runs))
+            fits.append(run.finish(wants_verdict, progress))
+        progress.finish(_outcome(fits[0].report if len(fits) == 1 else None))
+    return fits
 
 
 class _Stages:
     """A run under way. The constructor traces, and starts to compile."""
 
     def __init__(self, kernel: MCMCKernel, problem: Problem, plan: Plan) -> None:
+        plan = plan if is_exact(kernel) else replace(plan, until="stable")  # it can never converge
         if kernel.is_ensemble_kernel:  # its chains move together, so none can join later
             plan = replace(plan, may_add_chains=False)
         self._problem, self._plan, self._stage = problem, plan, first_stage(plan)
@@ -84,15 +102,15 @@ class _Stages:
         self._search: Any = None
         self._out_of_time: str | None = None
 
-    def finish(self, wants_verdict: bool) -> tuple[Any, ConvergenceReport | None]:
+    def finish(self, wants_verdict: bool, progress: Progress) -> Fit:
         """Sample, and return the result with its report if one was made."""
         plan = self._plan
+        is_promised = wants_verdict or plan.is_open_ended
         # A file cannot rebuild the user's own model, so its verdict must be made now and stored.
-        wants_verdict |= plan.is_open_ended or not self._problem.can_be_rebuilt
+        wants_verdict = is_promised or not self._problem.can_be_rebuilt
         with ExitStack() as stack:
             log = self._resume(stack)
             pool = plan.executor or self._local_pool(stack)
-            progress = stack.enter_context(closing(Progress(plan.progress_bar)))
             # The workers are compiling meanwhile, so this trial and its slow imports are free.
             build(
                 self._problem,
@@ -106,8 +124,7 @@ class _Stages:
                 report = self._sample(pool, log, progress, wants_verdict)
                 idata = self._result(final=True)
                 idata = idata if report is None else remember(idata, report)
-            progress.finish(_outcome(report))
-        return idata, report
+        return Fit(idata, report, self._problem, plan, is_promised)
 
     def _sample(
         self, pool: Executor, log: Checkpoint | None, progress: Progress, wants_verdict: bool

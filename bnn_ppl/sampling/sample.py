@@ -11,16 +11,15 @@ from typing import Any
 from numpyro.infer.mcmc import MCMCKernel
 
 from bnn_ppl.diagnostics.checks import remember
-from bnn_ppl.diagnostics.misfit import View, check_model, warn_of_misfits
+from bnn_ppl.diagnostics.misfit import check_model, warn_of_misfits
 from bnn_ppl.kernels.base import Pace
 from bnn_ppl.models.dispatch import make_problem
-from bnn_ppl.models.generic.problem import Problem
 from bnn_ppl.results.groups import site_values
 from bnn_ppl.results.specs import kernel_model
 from bnn_ppl.runtime.tracing import refuse_fork
 from bnn_ppl.sampling.choice import default_kernel
 from bnn_ppl.sampling.plan import make_plan
-from bnn_ppl.sampling.run import Fit, run_chains
+from bnn_ppl.sampling.run import Fit, Run, run_chains
 
 
 def sample(
@@ -54,7 +53,7 @@ def sample(
     *model_args
         The model's arguments; for an `MLP`, the features and the labels.
     num_warmup : int, optional
-        Iterations per chain for adaptation and burn-in: 500, or 150 for `SequentialHMC`.
+        Iterations per chain for adaptation and burn-in: 500; 150 for `SequentialHMC`, 60 for `SGHMC`.
     num_samples : int, optional
         Iterations per chain after warm-up, before thinning. If left out, sampling goes on until
         `convergence_report` passes with a margin, or until `max_samples`.
@@ -67,10 +66,10 @@ def sample(
     progress_bar : bool
         Show progress on standard error.
     max_samples : int, optional
-        The budget of iterations per chain when `num_samples` is left out: 16,000, or 4,000 for
-        `SequentialHMC`. Chains that are added share the budget of the first four.
+        The budget of iterations per chain when `num_samples` is left out: 16,000; 4,000 for
+        `SequentialHMC`, 500 for `SGHMC`. Chains that are added share that of the first four.
     until : {"converged", "stable"}
-        The verdict at which to stop when `num_samples` is left out.
+        The verdict at which to stop when `num_samples` is left out. `SGHMC` can only be "stable".
     max_seconds : float, optional
         Stop after about this long, with the draws so far. Compilation cannot be cut short.
     model_kwargs : dict, optional
@@ -143,18 +142,16 @@ def sample(
     )
     for message, _ in problem.saturations():
         warnings.warn(f"{message}. Standardize it.", stacklevel=2)
-    fit = with_model_check(run_chains(kernel, problem, plan, wants_verdict=is_bare), problem)
+    fit = _with_model_check(*run_chains([Run(kernel, problem, plan)], wants_verdict=is_bare))
     fit.warn()
     warn_of_misfits(fit.report)
     return fit.idata
 
 
-def with_model_check(
-    fit: Fit, problem: Problem, view: View | None = None, known: tuple[str, ...] = ()
-) -> Fit:
-    """Add the model check, and any misfits that are `known` already, to a fit that has a report."""
-    check = fit.report and check_model(problem, site_values(fit.idata), view)
+def _with_model_check(fit: Fit) -> Fit:
+    """Add the model check to a fit that has a report."""
+    check = fit.report and check_model(fit.problem, site_values(fit.idata))
     if not (fit.report and check):
         return fit
-    report = replace(fit.report, model_check=replace(check, misfits=(*known, *check.misfits)))
+    report = replace(fit.report, model_check=check)
     return fit._replace(idata=remember(fit.idata, report), report=report)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from bnn_ppl.diagnostics.verdict import WORST_ERROR_FACTOR, ConvergenceReport
@@ -66,13 +67,17 @@ def look_ahead(
     if lacks_signal:
         wider = _added(plan, stage, room, _GROWTH[1]) if may_replace_chains(plan) else None
         return Outlook(wider or _later(plan, stage, room), _GROWTH[1], "looking for the signal")
-    need = _need_to_converge(plan, report, weights_rhat)
+    need = _need_to_converge(plan, report, weights_rhat) if report.exact else math.inf
     if need <= 1:
         return Outlook(None)
+    if not report.exact and report.prediction_error is None:
+        return Outlook(_longer(plan, stage, room, _GROWTH[1]), _GROWTH[1])
     if plan.until == "converged" or report.prediction_error is None:
         return Outlook(_longer(plan, stage, room, need), need, _convergence_status(plan, report))
     goal = plan.pace.error_goal * report.error_limit
-    if report.stable and report.prediction_error <= goal:
+    # A member of a pool may stop short of being stable itself, since the others average it out.
+    lenient = replace(report, error_limit=max(goal, report.error_limit))
+    if lenient.stable and report.prediction_error <= goal:
         is_near = (
             plan.until == "auto"
             and stage.length * need <= _NEARLY_AS_QUICK * first_stage(plan).length

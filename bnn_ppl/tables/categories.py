@@ -5,7 +5,7 @@ import numbers
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -31,6 +31,7 @@ class Categories:
     missing: float = 0.0  # the share of training rows
     # Checksums of the pooled levels, which tell a rare level from an unseen one without its text.
     pooled: str = ""
+    rare: Sequence[str] = ()  # their text too if they are few, for ONNX
 
     @classmethod
     def fit(cls, totals: dict[str, float], rows: float, missing: float, order: list[str]) -> Self:
@@ -45,7 +46,8 @@ class Categories:
         counts = [totals[level] for level in kept]
         counts += [sum(totals[level] for level in rare)] if rare else []
         shares = (np.array(counts) / sum(counts)).tolist()
-        return cls(kept, shares, missing / rows, " ".join(sorted(set(map(_checksum, rare)))))
+        pooled = " ".join(sorted(set(map(_checksum, rare))))
+        return cls(kept, shares, missing / rows, pooled, rare if len(rare) <= MAX_LEVELS else [])
 
     def suffixes(self) -> list[str]:
         """Give what each input's name adds to the column's."""
@@ -55,7 +57,7 @@ class Categories:
     def read(self, column: pd.Series, name: str) -> np.ndarray:
         """Give each row's index among the levels and the pool, or `ABSENT` or `UNSEEN`."""
         codes, cells = distinct_cells(column)
-        slots = [self._slot(cell) for cell in cells]
+        slots = [self.slot(cell) for cell in cells]
         if UNSEEN in slots:
             unseen = {level_of(c) for c, slot in zip(cells, slots, strict=True) if slot == UNSEEN}
             shown = sorted(unseen)[:5]
@@ -86,7 +88,12 @@ class Categories:
             "or fit again with them."
         )
 
-    def _slot(self, cell: Any) -> int:
+    def knows(self, value: Any) -> bool:
+        """Tell whether a value is one that training had, or is missing."""
+        return self.slot(distinct_cells(pd.Series([value]))[1][0]) != UNSEEN
+
+    def slot(self, cell: Any) -> int:
+        """Give one cell's index, as `read` does."""
         if cell is None:
             return ABSENT
         text = level_of(cell)
@@ -99,7 +106,7 @@ class Categories:
         if (match := only_match(text, self._spellings)) is not None:
             return self._positions[match]
         if type(cell) is datetime.date:  # Polars gives a date for one row, timestamps for more
-            return self._slot(pd.Timestamp(cell))
+            return self.slot(pd.Timestamp(cell))
         return ABSENT if text.lower() in BLANKS - {"none", "unknown"} else UNSEEN
 
     @cached_property

@@ -1,17 +1,19 @@
 """`Encoding`: from a table's columns to a network's inputs."""
 
 import copy
+import math
 import numbers
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 
 from bnn_ppl.data.batch import Batch
-from bnn_ppl.runtime.checks import whole_number
+from bnn_ppl.runtime.checks import fits_in_memory, whole_number
 from bnn_ppl.tables.categories import Categories
 from bnn_ppl.tables.choosing import Coder, Rules, choose_coder
 from bnn_ppl.tables.exposure import Exposure
@@ -26,6 +28,7 @@ from bnn_ppl.tables.warn import warn
 
 _VERSION = 4
 _MOST_STEPS = 48
+_MOST_DOUBLES = 10_000_000
 
 
 @dataclass
@@ -116,6 +119,14 @@ class Encoding:
             groups += [k] * (len(coder.suffixes()) - steps) + [self.num_columns + k] * steps
         return groups or [0]
 
+    def ordered_inputs(self) -> list[int]:
+        """Give the input that best orders each column of numbers, unless it has steps."""
+        return [
+            self.groups.index(k) + len(coder.scaling.suffixes()) - 1
+            for k, coder in self.coders.items()
+            if type(coder) is Quantity and coder.scaling.suffixes() and not coder.steps
+        ]
+
     def scale_labels(self) -> list[str]:
         """Name the distinct `scale_groups`, in order."""
         labels = self.column_labels()
@@ -167,9 +178,16 @@ class Encoding:
 
     def encode(self, values: dict[int, np.ndarray], rows: int) -> Batch:
         """Encode what `read` gave."""
-        inputs = [one for k, coder in self.coders.items() for one in coder.inputs(values[k])]
+        # Single precision is what the network takes, and halves a large table's memory.
+        shape = (len(self.groups), rows)
+        is_large = math.prod(shape) > _MOST_DOUBLES
+        if is_large:
+            fits_in_memory("Encoding X", 12 * math.prod(shape), "Pass fewer rows or columns.")
         # A network needs an input, even if no column gives one.
-        matrix = np.array(inputs or [np.zeros(rows)])
+        matrix = np.zeros(shape, jax.dtypes.canonicalize_dtype(float) if is_large else float)
+        inputs = (one for k, coder in self.coders.items() for one in coder.inputs(values[k]))
+        for row, one in zip(matrix, inputs, strict=False):
+            row[:] = one
         matrix[np.isnan(matrix)] = 0.0  # the training mean
         extras: dict[str, Any] = {}
         for k, coder in self.coders.items():
@@ -215,6 +233,21 @@ class Encoding:
             f"{labels}, or a position from 0 to {self.num_columns - 1}."
         )
 
+    def coder_of(self, column: int) -> Coder:
+        """Give a column's coder, or say why it has none."""
+        if column not in self.coders:
+            raise ValueError(
+                f"column {self.column_labels()[column]!r} has no effect: it was dropped in "
+                "training as constant, empty or an identifier. Choose another column."
+            )
+        return self.coders[column]
+
+    def donors(self, column: int | None, values: np.ndarray) -> Batch:
+        """Encode one column's values, for `with_column`. The other columns mean nothing."""
+        kinds = {k: isinstance(coder, Exposure) for k, coder in self.coders.items()}
+        filler = {k: np.full(len(values), int(is_exposure)) for k, is_exposure in kinds.items()}
+        return self.encode(filler if column is None else filler | {column: values}, len(values))
+
     def grid(self, column_index: int, num_points: int) -> tuple[np.ndarray, Batch, str]:
         """Give values of one column for a partial dependence curve.
 
@@ -228,15 +261,9 @@ class Encoding:
         note : str
             What the curve leaves out, if anything.
         """
-        if column_index not in self.coders:
-            raise ValueError(
-                f"column {self.column_labels()[column_index]!r} has no effect: it was dropped in "
-                "training as constant, empty or an identifier. Choose another column."
-            )
-        coder, note = self.coders[column_index], ""
+        coder, note = self.coder_of(column_index), ""
         shown, values = coder.grid(whole_number("num_points", num_points))
-        filler = dict.fromkeys(self.coders, np.zeros(len(values), int))
-        encoded = self.encode(filler | {column_index: values}, len(values))
+        encoded = self.donors(column_index, values)
         if isinstance(coder, Quantity) and (cycles := coder.aliased_cycles(values)):
             # A coarse grid would turn these cycles into false slow ones, so rows keep their own.
             ends = enumerate(coder.suffixes(), self.groups.index(column_index))

@@ -24,7 +24,7 @@ class ManyLevels(Categories):
         levels = in_order(totals, order)
         counts = np.array([totals[level] for level in levels])
         shares = (counts / counts.sum()).tolist()
-        return cls(levels, shares, missing / rows, rows=float(counts.sum()))
+        return cls(levels, shares, missing / rows, rare=[], rows=float(counts.sum()))
 
     def suffixes(self) -> list[str]:
         """Give what each input's name adds to the column's."""

@@ -15,7 +15,7 @@ from bnn_ppl.tables.exposure import Exposure
 from bnn_ppl.tables.frames import row_counts
 from bnn_ppl.tables.quantities import Quantity
 
-_MAX_ROWS = 10_000
+_MAX_ROWS, _MOST_READ = 10_000, 100_000
 
 # Increasing values of a measure, and -log10 of the share of rows that reach each.
 Tail = list[list[float]]
@@ -48,11 +48,13 @@ class Novelty:
     def fit(cls, encoding: Encoding, table: pd.DataFrame, weights: Any = None) -> Self:
         """Summarize the table and the weights that `encoding` was fitted to."""
         counts = row_counts(table, weights)
-        table, counts = table[counts > 0], counts[counts > 0]
+        rows, kept = float(counts.sum()), np.flatnonzero(counts)
+        if len(kept) > _MOST_READ:
+            kept = np.sort(np.random.default_rng(0).choice(kept, _MOST_READ, replace=False))
+        table, counts = table.iloc[kept], counts[kept]
         inputs, groups = _inputs(
             encoding, _read(encoding, table, encoding.names is not None), len(table)
         )
-        rows = float(counts.sum())
         # Sorting by a random projection merges equal rows and forgets their order.
         rng = np.random.default_rng(0)
         keys = (inputs * rng.normal(size=inputs.shape[1])).sum(axis=1)
@@ -74,8 +76,13 @@ class Novelty:
     def score(self, encoding: Encoding, table: pd.DataFrame, named: bool) -> np.ndarray:
         """Give one score a row: 0 is typical, 2 is one row in a hundred, 3 one in a thousand."""
         columns = _read(encoding, table, named)
-        distances = self.cloud.distances(_inputs(encoding, columns, len(table))[0])
-        scores = _rarity(_rarest(distances, self.tails), self.overall)
+        scores = np.empty(len(table))
+        for first in range(0, len(table), _MOST_READ):
+            rows = slice(first, first + _MOST_READ)
+            inputs, _ = _inputs(
+                encoding, {k: v[rows] for k, v in columns.items()}, len(scores[rows])
+            )
+            scores[rows] = _rarity(_rarest(self.cloud.distances(inputs), self.tails), self.overall)
         # The inputs clip extremes and show unknown values as average, so check the raw values too.
         never = np.log10(self.rows + 1)
         quantities = sum(isinstance(coder, Quantity) for coder in encoding.coders.values())

@@ -11,7 +11,7 @@ from bnn_ppl.tables.parsing import DAY, ZONE
 from bnn_ppl.tables.scaling import Scaling
 from bnn_ppl.tables.warn import warn
 
-_PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _STEP_COUNTS = range(3, 13)
 _ROWS_A_STEP = 10
 
@@ -41,7 +41,7 @@ class Quantity:
         scaling = Scaling.fit(values, totals, **options)
         self = cls(kind, scaling, missing, list(reading.styles), reading.mark, form=reading.form)
         span = self.scaling.axis[-1] - self.scaling.axis[0]
-        for cycle, period in _PERIODS.items():
+        for cycle, period in PERIODS.items():
             # A cycle must recur, or it only repeats the trend, and be seen at several phases.
             if kind == "date" and span >= 1.5 * period and _resolves(values, period):
                 sine, cosine = np.average(_waves(values, period), axis=1, weights=totals).tolist()
@@ -92,7 +92,7 @@ class Quantity:
         """Give the inputs; NaN stands for an input's training mean."""
         inputs = self.scaling.inputs(values)
         for cycle, mean_sine, mean_cosine in self.cycles:
-            sine, cosine = _waves(values, _PERIODS[cycle])
+            sine, cosine = _waves(values, PERIODS[cycle])
             inputs += [sine - mean_sine, cosine - mean_cosine]
         inputs += [np.isnan(values) - self.missing] if self.missing else []
         if self.steps:  # indicators, which a value between two steps shares between them
@@ -114,7 +114,7 @@ class Quantity:
         if self.scaling.discrete and len(grid) == len(self.scaling.axis):
             return []  # these are the training values themselves
         step = np.diff(grid).max(initial=0)
-        return [cycle for cycle, *_ in self.cycles if step > _PERIODS[cycle] / 4]
+        return [cycle for cycle, *_ in self.cycles if step > PERIODS[cycle] / 4]
 
     def _in_own_units(self, values: np.ndarray) -> np.ndarray:
         if self.kind == "number":

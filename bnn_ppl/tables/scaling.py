@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 FEW_VALUES = 10
-_CLIP = 4.0
+CLIP = 4.0
 _MAX_KNOTS = 32
 
 
@@ -140,7 +140,7 @@ def _without_sentinels(values: np.ndarray, counts: np.ndarray) -> tuple[list[flo
 def _soft_clip(z: np.ndarray) -> np.ndarray:
     """Keep z to about 1% up to 3, and level off at 4."""
     z = np.maximum(np.minimum(z, 1e6), -1e6)
-    return z / (1 + np.square(np.square(np.square(z / _CLIP)))) ** 0.125
+    return z / (1 + np.square(np.square(np.square(z / CLIP)))) ** 0.125
 
 
 def _normal_scores(values: np.ndarray, counts: np.ndarray) -> tuple[list[float], list[float]]:

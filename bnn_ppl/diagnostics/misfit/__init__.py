@@ -6,7 +6,7 @@ is reported if it is large enough to matter, and beyond chance.
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,10 @@ from bnn_ppl.diagnostics.misfit.replicates import Forecast, class_forecasts, val
 from bnn_ppl.diagnostics.misfit.rows import choose_rows, completed
 from bnn_ppl.diagnostics.misfit.summary import MisfitWarning, ModelCheck, Panel, View
 from bnn_ppl.diagnostics.misfit.wording import number, remedy
+from bnn_ppl.models.generic.predictor import Predictor
 from bnn_ppl.models.generic.problem import Problem
 
-__all__ = ["MisfitWarning", "ModelCheck", "View", "check_model", "warn_of_misfits"]
+__all__ = ["MisfitWarning", "ModelCheck", "Panel", "View", "check_model", "warn_of_misfits"]
 
 _DRAWS, _FEWEST_DRAWS, _FEWEST_ROWS = 256, 32, 10
 # The rate of false alarms that each of the six kinds of test may have, over all targets.
@@ -28,18 +29,24 @@ _LEVEL = 0.004
 
 
 def check_model(
-    problem: Problem, sites: Mapping[str, Any], view: View | None = None
+    problem: Problem,
+    sites: Mapping[str, Any],
+    view: View | None = None,
+    predictors: Sequence[Predictor] = (),
 ) -> ModelCheck | None:
     """Compare a problem's data with what draws shaped (chain, draw, ...) predict for them.
 
-    The result is None if the model does not predict from rows.
+    The result is None if the model does not predict from rows. Other `predictors` of the same rows
+    can stand in for the problem's own, and then take all of `sites`.
     """
-    if not set(problem.predicts_from) <= set(sites) or not problem.predictors:
-        return None
+    if not predictors:
+        if not set(problem.predicts_from) <= set(sites) or not problem.predictors:
+            return None
+        predictors, sites = problem.predictors, {k: sites[k] for k in problem.predicts_from}
     # The draws are still good if this fails, and the user's own code can fail in any way.
     try:
         with np.errstate(all="ignore"):
-            return _check(problem, sites, completed(view or View(), problem))
+            return _check(problem, predictors, sites, completed(view or View(), problem))
     except _TooFewError as error:
         return ModelCheck(failure=str(error))
     except Exception as error:
@@ -58,8 +65,10 @@ class _TooFewError(Exception):
     """There is too little to compare."""
 
 
-def _check(problem: Problem, sites: Mapping[str, Any], view: View) -> ModelCheck:
-    forecasts = list(_forecasts(problem, sites, view))
+def _check(
+    problem: Problem, predictors: Sequence[Predictor], sites: Mapping[str, Any], view: View
+) -> ModelCheck:
+    forecasts = list(_forecasts(problem, predictors, sites, view))
     checked, columns, rows = [], [], np.zeros(0, int)
     for found in forecasts:
         if not np.array_equal(rows, found.rows):
@@ -78,13 +87,15 @@ def _check(problem: Problem, sites: Mapping[str, Any], view: View) -> ModelCheck
     return ModelCheck(tuple(misfits), _panels(*checked[0][1:]), len(checked[0][1].y))
 
 
-def _forecasts(problem: Problem, sites: Mapping[str, Any], view: View) -> Iterator[Forecast]:
-    for predictor in problem.predictors:
-        chains, size = np.shape(sites[problem.predicts_from[0]])[:2]
+def _forecasts(
+    problem: Problem, predictors: Sequence[Predictor], sites: Mapping[str, Any], view: View
+) -> Iterator[Forecast]:
+    for predictor in predictors:
+        chains, size = np.shape(next(iter(sites.values())))[:2]
         if chains * size < _FEWEST_DRAWS:
             raise _TooFewError("there are too few draws")
         kept = np.unravel_index(evenly_spaced(chains * size, _DRAWS), (chains, size))
-        draws = predictor.read({k: np.asarray(sites[k])[kept] for k in problem.predicts_from})
+        draws = predictor.read({k: np.asarray(values)[kept] for k, values in sites.items()})
         y = predictor.as_observed(problem.observed[predictor.site])
         table = y.reshape(len(y), -1)
         rows = choose_rows(view, table, predictor.row_weights(problem.constant))
@@ -96,7 +107,7 @@ def _forecasts(problem: Problem, sites: Mapping[str, Any], view: View) -> Iterat
         if predictor.outcome.num_classes and view.decode is None:
             yield from class_forecasts(predictor, draws, y, rows, view, names)
         else:
-            is_alone = len(problem.predictors) == 1
+            is_alone = len(predictors) == 1
             yield from value_forecasts(predictor, draws, y, rows, view, names, is_alone)
 
 

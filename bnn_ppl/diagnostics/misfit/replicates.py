@@ -53,7 +53,9 @@ def class_forecasts(
     for block in predictor.blocks(probabilities, draws, rows.sample):
         probs = block.reshape(*block.shape[:2], len(names), -1)
         own = labels[None, start : (start := start + probs.shape[1]), :, None]
-        weights = _weights(np.log(np.take_along_axis(probs, own, 3) + 1e-30).sum(axis=(2, 3)))
+        weights = leave_one_out_weights(
+            np.log(np.take_along_axis(probs, own, 3) + 1e-30).sum(axis=(2, 3))
+        )
         means.append(np.einsum("sn,sntk->tkn", weights, probs).clip(0, 1))
         sizes.append(_effective_share(weights))
     mean, is_held_out = np.concatenate(means, axis=2), _is_held_out(np.concatenate(sizes))
@@ -93,7 +95,7 @@ def value_forecasts(
         np.concatenate(v, axis=1) for v in zip(*blocks, strict=True)
     )
     # Beside other sites, the density would depend on values that were simulated for those.
-    weights = _weights(density * is_alone)
+    weights = leave_one_out_weights(density * is_alone)
     is_held_out = is_alone and _is_held_out(_effective_share(weights))
     seen = flat(y[chosen], 1)
     exact = flat(decode(y[chosen]) if view.target is None else np.asarray(view.target)[chosen], 1)
@@ -127,7 +129,7 @@ def value_forecasts(
         )  # fmt: skip
 
 
-def _weights(log_densities: np.ndarray) -> np.ndarray:
+def leave_one_out_weights(log_densities: np.ndarray) -> np.ndarray:
     """Weight the draws so as to leave each row out: truncated importance sampling (Ionides)."""
     ratios = special.softmax(-log_densities.astype(float).clip(-1e30, 1e30), axis=0)
     ratios = np.minimum(ratios, len(ratios) ** -0.5)

@@ -60,17 +60,20 @@ class Predictor(ABC):
     def as_observed(self, value: Any) -> np.ndarray:
         """Check a value of the observed site itself."""
 
-    @abstractmethod
     def draw_prior(self, count: int, seed: int) -> Draws:
-        """Draw the model's sites from the prior."""
+        """Draw the model's sites from the prior, if it is one model."""
+        raise NotImplementedError
 
     def row_weights(self, arrays: Mapping[str, Any]) -> np.ndarray | None:
         """Find the weights of the rows among the fit's other arrays, if the model takes any."""
         return None
 
-    @abstractmethod
     def distribution(self, inputs: Any) -> Any:
-        """Run the model on a batch of rows, and return the observed site's distribution."""
+        """Run the model on a batch of rows, and return the observed site's distribution.
+
+        A subclass gives either this or its own `evaluate`.
+        """
+        raise NotImplementedError
 
     def read(self, sites: Mapping[str, Any]) -> Draws:
         """Check the draws, and put them all on one first axis."""
@@ -101,7 +104,7 @@ class Predictor(ABC):
                 given, kept = np.arange(self.num_rows), chosen
             elif self._is_traceable:
                 given = np.resize(chosen, step)
-            block = self._evaluate(statistic, draws, given, kept, y, (seed, first))
+            block = self.evaluate(statistic, draws, given, kept, y, (seed, first))
             _refuse_nan(block, chosen)
             yield block
 
@@ -110,7 +113,7 @@ class Predictor(ABC):
         """Whether to favour latency: no padding, and the draws side by side in one call."""
         return self.num_rows == 1 and self._key is not None
 
-    def _evaluate(
+    def evaluate(
         self,
         statistic: Callable,
         draws: Draws,
@@ -119,6 +122,7 @@ class Predictor(ABC):
         y: Any,
         seed: tuple[int, int],
     ) -> Any:
+        """Give one block: the statistic at the rows `given`, of which only `kept` are wanted."""
         inputs, y = take_rows(self._inputs, given), None if y is None else y[given]
         if self._is_traceable:
             key = self._key and (self._key, statistic)

@@ -80,6 +80,11 @@ class Problem:
             return Arguments.split(self.args, self.kwargs, trace_arrays=False)
         return arguments
 
+    @property
+    def arguments_by_row(self) -> Arguments:
+        """`arguments` in a form from which it is quick to pick a few rows."""
+        return self.arguments
+
     @cached_property
     def key(self) -> Hashable:
         """Equal for problems whose targets are proved to be the same function; None if in doubt."""

@@ -12,7 +12,7 @@ _LARGE, _HOPELESS = 100.0, 1000.0
 _OUTLYING = 1000.0
 # If the other values move a unit's input by less than this, the network cannot tell them apart.
 _INVISIBLE = 0.05
-_FEWEST_VALUES = 8
+_FEWEST_VALUES, _MOST_ROWS = 8, 50_000
 
 
 class Saturation(NamedTuple):
@@ -28,7 +28,7 @@ def saturated_columns(
     """Examine each column of `x`, given the typical size of the weights on it."""
     for k, (column, weight) in enumerate(zip(x.T, weight_sizes, strict=True)):
         name = f"column {k}" + (f" ({names[k]!r})" if names else "") + " of x"
-        distinct = np.unique(column).astype(float)
+        distinct = np.unique(column[:: len(column) // _MOST_ROWS + 1]).astype(float)
         low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75])
         row = int(np.argmax(np.abs(column - middle)))
         size = float(np.median(np.abs(distinct)))

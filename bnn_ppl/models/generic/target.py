@@ -72,15 +72,20 @@ class Target:
         """The number of rows that `gradient` picks from: those of the first argument."""
         return num_rows(self._args[0])
 
-    def gradient(self, position: Array, rows: Array | None = None) -> Array:
-        """Give the gradient of the log density, or its unbiased estimate from some `rows`.
+    def estimate(self, position: Array, rows: Array) -> Point:
+        """Estimate `evaluate` from some `rows`, which are positions below `num_rows`.
 
-        `rows` are positions drawn evenly below `num_rows`. The model's rows must be independent.
+        It is unbiased if they are drawn evenly and the model's rows are independent.
         """
-        part, factor = (
-            (self, 1.0) if rows is None else (self._on_rows(rows), self.num_rows / len(rows))
-        )
-        return jax.grad(lambda z: part.evaluate(z).log_density(factor))(position)
+        point = self._on_rows(rows).evaluate(position)
+        return point._replace(log_likelihood=point.log_likelihood * (self.num_rows / len(rows)))
+
+    def gradient(
+        self, position: Array, rows: Array | None = None, power: Array | float = 1.0
+    ) -> Array:
+        """Differentiate the log density, or its `estimate`, with the likelihood to a `power`."""
+        evaluate = self.evaluate if rows is None else partial(self.estimate, rows=rows)
+        return jax.grad(lambda z: evaluate(z).log_density(power))(position)
 
     def draw(self, key: Array, init_strategy: Callable = init_to_sample) -> Array:
         """Draw a starting position by one of NumPyro's init strategies."""
@@ -111,9 +116,32 @@ class Target:
         """Move the prior's scales, and leave the likelihood as it is."""
         return point
 
+    def rescale_inputs(self, key: Array, point: Point, is_forced: Array) -> Point:
+        """Move only the scales of the weights on the inputs, as `rescale` would.
+
+        Warm-up may force the move, which is then not exact but can come from afar.
+        """
+        return point
+
     def pool(self, values: Array) -> Array:
         """Average a value per coordinate over coordinates that can take each other's role."""
         return values
+
+    def prior_precision(self) -> np.ndarray:
+        """Give the prior's curvature along each coordinate, or 0 where that is not known."""
+        return np.zeros(self.dim)
+
+    def matrices(self) -> list[tuple[int, list[str]]]:
+        """Group the sites into matrices, each a number of rows and the sites side by side."""
+        lines = [name for name, shape in self.shapes.items() if len(shape) < 2]
+        others = [(name, shape) for name, shape in self.shapes.items() if name not in lines]
+        return [(math.prod(shape[:-1]), [name]) for name, shape in others] + [(1, lines)] * bool(
+            lines
+        )
+
+    def scale_coordinates(self) -> np.ndarray:
+        """Mark the learned scales that `rescale` moves."""
+        return np.zeros(self.dim, bool)
 
     def late_coordinates(self) -> np.ndarray:
         """Mark the coordinates that warm-up should hold at 0 until the others fit the data."""
@@ -166,6 +194,40 @@ class Target:
                 f"{sampler} cannot temper this model: it has no likelihood (no site with obs= "
                 "and no factor). Pass the observed data, or use numpyro.infer.NUTS(model)."
             )
+
+    def require_independent_rows(self, sampler: str) -> None:
+        """Refuse a model unless its likelihood on all rows is the sum of that on two halves."""
+        try:
+            cause = self._dependence()
+        except Exception as error:  # the user's own code can fail in any way on fewer rows
+            cause = f"it fails on some of the rows ({str(error).splitlines()[0]})"
+        if cause:
+            raise ValueError(
+                f"{sampler} needs a model of independent rows, and {cause}. Pass the data as "
+                "arrays with one entry a row, the first argument among them, and keep each row's "
+                "density free of the other rows; or use SequentialHMC(model)."
+            )
+
+    def _dependence(self) -> str | None:
+        if not (self._args and isinstance(jax.tree.leaves(self._args[0])[0], np.ndarray | Array)):
+            return "its first argument is not an array of rows"
+        # Uneven parts in a random order change any statistic of the rows, and any lag.
+        order = np.random.default_rng(0).permutation(self.num_rows)
+        parts = [self._on_rows(jnp.asarray(rows)) for rows in np.split(order, [len(order) // 3])]
+        if any(part.shapes != self.shapes for part in parts):
+            return "it has a latent value for each row"
+
+        def densities(key: Array) -> list[Point]:
+            position = random.uniform(key, (self.dim,), minval=-1.0)
+            return [target.evaluate(position) for target in (self, *parts)]
+
+        points = jax.jit(jax.vmap(densities))(random.split(random.key(0), 3))
+        (prior, likelihood), (first, some), (_, rest) = (np.array(p[1:], float) for p in points)
+        if not np.allclose(prior, first, 1e-4, 1e-3, equal_nan=True):
+            return "its prior depends on the rows"
+        if not np.allclose(likelihood, some + rest, 2e-5, 1e-3, equal_nan=True):
+            return "its log-likelihood is not a sum over the rows"
+        return None
 
     def _on_rows(self, rows: Array) -> "Target":
         def pick(leaf: Any) -> Any:

@@ -18,6 +18,7 @@ from bnn_ppl.data.checks import check_features, check_sample_weight
 from bnn_ppl.models.families import FAMILIES, Classes, Family
 from bnn_ppl.models.mlp.layers import ACTIVATIONS, Activation, activation_name
 from bnn_ppl.models.mlp.network import Network
+from bnn_ppl.models.mlp.ramps import Knots, check_knots
 from bnn_ppl.runtime.checks import fits_in_memory, number_between, one_of, seed_number, whole_number
 
 _WEIGHT = r"(W|b|effects)\d+"
@@ -62,6 +63,9 @@ class MLP:
     levels : sequence of int
         The number of levels in each column of integer ``codes``. Each level adds its own
         ``effectsk`` to the output, shrunk by its column's learned ``level_scalek``.
+    knots : sequence with a sequence of floats for each input, optional
+        Also give the first layer a ramp from each of an input's knots to the next, so that it can
+        fit steps and thresholds. Under `relevance`, an input's ramps have one of their own.
     """
 
     layers: tuple[int, ...]
@@ -76,6 +80,7 @@ class MLP:
     likelihood_options: tuple[tuple[str, Any], ...] = ()
     exposure: bool = False
     levels: tuple[int, ...] = ()
+    knots: Knots = ()
 
     def __init__(
         self,
@@ -91,6 +96,7 @@ class MLP:
         likelihood_options: Mapping[str, Any] | None = None,
         exposure: bool = False,
         levels: Sequence[int] = (),
+        knots: Sequence[Sequence[float]] = (),
     ) -> None:
         if np.ndim(layers) != 1 or len(layers) < 2:
             raise ValueError(
@@ -117,6 +123,7 @@ class MLP:
             relevance=_input_groups(relevance, widths[0]),
             likelihood_options=tuple(sorted(options.items())),
             levels=tuple(whole_number("levels", count) for count in np.ravel(levels).tolist()),
+            knots=check_knots(knots, widths[0]),
             **{name: bool(flag) for name, flag in flags.items()},
         )
         _check_family(self)
@@ -275,7 +282,7 @@ def in_axis_order(data: Any) -> Any:
     hidden = [dim for dim in data.dims if re.fullmatch(r"hidden\d+", str(dim))]
     hidden.sort(key=lambda dim: -int(dim.removeprefix("hidden")))
     is_network = "W1" in getattr(data, "data_vars", ["W1"])
-    last = ["output", *hidden, "feature", "effect"] if is_network else []
+    last = ["output", *hidden, "feature", "basis", "effect"] if is_network else []
     return data.transpose("chain", "draw", "sample", ..., *last, missing_dims="ignore")
 
 

@@ -15,6 +15,7 @@ from bnn_ppl.models.families.base import Column
 from bnn_ppl.models.families.sites import Site, Sites
 from bnn_ppl.models.mlp.layers import Activation, activate, affine
 from bnn_ppl.models.mlp.priors import Prior, Scale, relevance_scales, shared_scale
+from bnn_ppl.models.mlp.ramps import Ramps
 from bnn_ppl.models.mlp.rows import weighted_sum
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Network:
     ----------
     layers : list of Layer
         In order, from the inputs.
+    ramps : Ramps
+        What the first layer takes besides the inputs.
     tables : list of Site
         For each column of integer codes, its levels' effects on the first outputs.
     prior : Prior
@@ -51,13 +54,15 @@ class Network:
     def __init__(self, model: "MLP") -> None:
         self.model, self.family = model, model.family
         hidden = {f"hidden{j}": width for j, width in enumerate(model.layers[1:-1], start=1)}
-        axes = {"feature": model.layers[0], **hidden, "output": self.family.num_outputs}
+        self.ramps = Ramps.between(model.knots)
+        first = {"basis" if model.knots else "feature": model.layers[0] + len(self.ramps.source)}
+        axes = {**first, **hidden, "output": self.family.num_outputs}
         self.layers = []
         settings = zip(
             pairwise(axes.items()), model.prior_variance, [*model.activation, None], strict=True
         )
         for j, ((inputs, outputs), variance, activation) in enumerate(settings, start=1):
-            divisor = inputs[1] if model.fan_in else 1
+            divisor = model.layers[j - 1] if model.fan_in else 1
             weight = Site(f"W{j}", dict([outputs, inputs]), math.sqrt(variance / divisor))
             bias = Site(f"b{j}", dict([outputs]), math.sqrt(variance))
             self.layers.append(Layer(weight, bias, activation))
@@ -79,6 +84,10 @@ class Network:
             # Under relevance the first matrix has a shared scale of its own.
             names = [bias.name] if j == 1 and relevance else [weight.name, bias.name]
             scales.append(shared_scale(f"scale{j}", *names))
+        if relevance and self.model.knots:  # a group's ramps can fade out without it
+            groups = np.arange(self.model.layers[0]) if relevance is True else relevance
+            codes = np.unique(groups, return_inverse=True)[1]
+            relevance = tuple(np.r_[codes, codes[self.ramps.source] + len(codes)])
         scales += relevance_scales(relevance, self.layers[0].weight) if relevance else []
         tables = enumerate(self.tables, start=1)
         return scales + [
@@ -87,7 +96,7 @@ class Network:
 
     def outputs(self, sites: Sites, rows: Batch) -> Array:
         """Run the network, for outputs shaped (outputs, rows)."""
-        h: Array = jnp.asarray(rows.numbers)
+        h = self.ramps.appended_to(jnp.asarray(rows.numbers))
         for weight, bias, activation in self.layers:
             h = activate(activation, affine(sites[weight.name], sites[bias.name], h))
         return self.with_effects(h, sites, rows)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -44,6 +45,14 @@ class MLPProblem(Problem):
         """The rows, packed once so that no step of a sampler has to."""
         rows = pack(self.rows.counted(), sum(self.model.layers))
         return Arguments.split((with_tiles(rows) if can_fuse(self.model.network) else rows,), {})
+
+    @cached_property
+    def arguments_by_row(self) -> Arguments:
+        """The counted rows as they were given, with each row's inputs side by side in memory."""
+        weight, given = self.rows.weight, (self.args, self.kwargs)
+        if weight is not None and not weight.all():
+            given = jax.tree.map(lambda values: values[weight > 0], given)
+        return Arguments.split(*given)
 
     @cached_property
     def key(self) -> Hashable:
@@ -92,7 +101,7 @@ class MLPProblem(Problem):
             if draws is not None and first.weight.name in draws:
                 weights = draws[first.weight.name]
                 weights = weights[:, :: max(1, weights.shape[1] // _SAMPLED_DRAWS)]
-                sizes = np.median(np.abs(weights), axis=(0, 1, 2))
+                sizes = np.median(np.abs(weights), axis=(0, 1, 2))[: len(sizes)]
             found += saturated_columns(np.asarray(rows.x), sizes, self.columns.get("x"))
         if self.model.family.wants_standardized and rows.num_rows > 1:
             y = rows.target[~outlying(rows.target)]
@@ -141,5 +150,5 @@ class MLPProblem(Problem):
         for values in (given.get("y"), given["x"]):
             if (index := row_index(values)) is not None:
                 self.coords["row"] = index
-        if isinstance(model.relevance, tuple):
+        if isinstance(model.relevance, tuple) and not model.knots:
             self.coords["group"] = np.unique(model.relevance)

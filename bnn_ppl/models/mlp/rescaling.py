@@ -18,16 +18,23 @@ _OVERRELAXATION = -0.8
 _NEWTON_STEPS = 3
 
 
-def rescale(prior: Prior, key: Array, latents: dict[str, Array]) -> dict[str, Array]:
-    """Update each scale in turn. `latents` are unconstrained, so they hold logarithms of scales."""
+def rescale(
+    prior: Prior,
+    scales: list[Scale],
+    key: Array,
+    latents: dict[str, Array],
+    is_forced: Array | bool = False,
+) -> dict[str, Array]:
+    """Update `scales` in turn. `latents` are unconstrained, so they hold logarithms of scales."""
     latents = dict(latents)
-    stops = np.cumsum([scale.site.size for scale in prior.scales])
+    stops = np.cumsum([scale.site.size for scale in scales])
     noise = jnp.split(random.normal(key, (3, stops[-1])), stops[:-1], axis=1)
-    sites = {scale.site.name: scale.site for scale in prior.scales}
-    for scale, numbers in zip(prior.scales, noise, strict=True):
+    sites = {scale.site.name: scale.site for scale in scales}
+    for scale, numbers in zip(scales, noise, strict=True):
         site, (normal, accept, trade) = scale.site, numbers.reshape(3, *scale.site.shape)
         count, squares = _sufficient_statistics(prior, scale, latents)
-        shift = _shift(latents[site.name] - site.loc, site.scale, count, squares, normal, accept)
+        offset = latents[site.name] - site.loc
+        shift = _shift(offset, site.scale, count, squares, normal, accept, is_forced)
         latents[site.name] += shift
         for name in (prior.raw[weight].name for weight in scale.multiplies):
             latents[name] *= scale.factor(jnp.exp(-shift), latents[name])
@@ -59,7 +66,13 @@ def _sufficient_statistics(
 
 
 def _shift(
-    offset: Array, spread: float, count: Array, squares: Array, normal: Array, accept: Array
+    offset: Array,
+    spread: float,
+    count: Array,
+    squares: Array,
+    normal: Array,
+    accept: Array,
+    is_forced: Array | bool,
 ) -> Array:
     """Move a log scale by Metropolis-Hastings, proposing from its Laplace approximation."""
 
@@ -77,4 +90,5 @@ def _shift(
     log_ratio = log_density(shift) - log_density(jnp.zeros_like(shift))
     log_ratio += precision * ((shift - mode) ** 2 - mode**2) / 2
     uniform = (1 + jax.lax.erf(accept / math.sqrt(2))) / 2
-    return jnp.where(jnp.log(uniform) < log_ratio, shift, 0.0)
+    exact = jnp.where(jnp.log(uniform) < log_ratio, shift, 0.0)
+    return jnp.where(is_forced, mode + normal / jnp.sqrt(precision), exact)

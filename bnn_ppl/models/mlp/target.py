@@ -15,6 +15,7 @@ from bnn_ppl.data.batch import Batch
 from bnn_ppl.models.generic.target import Point, Target
 from bnn_ppl.models.mlp.fused.gradient import can_fuse, fused_log_likelihood, with_tiles
 from bnn_ppl.models.mlp.model import MLP, read_rows
+from bnn_ppl.models.mlp.priors import Scale
 from bnn_ppl.models.mlp.rescaling import rescale
 from bnn_ppl.models.mlp.rows import count_blocks, pack
 from bnn_ppl.models.mlp.symmetry import num_noise, symmetry_move
@@ -37,6 +38,7 @@ class MLPTarget(Target):
         self.num_mirror_noise = num_noise(model) if network.is_stock else 0
         self.is_smooth = network.key is not None
         rows, units = read_rows(model, *self._args, **self._kwargs), sum(model.layers)
+        self._num_rows = rows.num_rows * (len(rows.numbers) if rows.in_blocks else 1)
         if not rows.in_blocks and count_blocks(rows.num_rows, units) > 1:
             rows = pack(rows, units)
         self._rows: Batch = rows
@@ -52,7 +54,7 @@ class MLPTarget(Target):
     @property
     def num_rows(self) -> int:
         """The number of rows that `gradient` picks from, with any padding."""
-        return self._rows.unblocked().num_rows
+        return self._num_rows
 
     def evaluate(self, position: Array) -> Point:
         """Compute the log prior and log-likelihood at `position`."""
@@ -89,9 +91,13 @@ class MLPTarget(Target):
 
     def rescale(self, key: Array, point: Point) -> Point:
         """Move the learned scales, and leave the weights as they are."""
-        if not self._prior.scales:
-            return point
-        return self._moved(point, rescale(self._prior, key, self.unravel(point.position)))
+        return self._rescaled(self._prior.scales, key, point, False)
+
+    def rescale_inputs(self, key: Array, point: Point, is_forced: Array) -> Point:
+        """Move the scales of the first layer and of the levels."""
+        later = {site.name for layer in self._network.layers[1:] for site in layer[:2]}
+        scales = [scale for scale in self._prior.scales if not later & set(scale.multiplies)]
+        return self._rescaled(scales, key, point, is_forced)
 
     def pool(self, values: Array) -> Array:
         """Average over hidden units, which trade their roles as a chain moves."""
@@ -101,6 +107,23 @@ class MLPTarget(Target):
             mean = parts[site.name].mean(hidden, keepdims=True)
             parts[site.name] = jnp.broadcast_to(mean, site.shape)
         return self.ravel(parts)
+
+    def prior_precision(self) -> np.ndarray:
+        """Give one over the prior's variance."""
+        return self._scales**-2.0
+
+    def matrices(self) -> list[tuple[int, list[str]]]:
+        """Give each layer's weights, with its biases as one more column."""
+        raw = self._prior.raw
+        return [
+            (bias.size, [raw[weight.name].name, raw[bias.name].name])
+            for weight, bias, _ in self._network.layers
+        ]
+
+    def scale_coordinates(self) -> np.ndarray:
+        """Mark the learned scales."""
+        names = [scale.site.name for scale in self._prior.scales]
+        return np.concatenate([np.full(site.size, site.name in names) for site in self._latents])
 
     def late_coordinates(self) -> np.ndarray:
         """Mark the weights of the family's late heads, such as the noise."""
@@ -152,18 +175,36 @@ class MLPTarget(Target):
     def require_proper_prior(self, sampler: str) -> None:
         """Accept the model: its prior is always proper."""
 
+    def require_independent_rows(self, sampler: str) -> None:
+        """Accept the model: its rows are always independent."""
+
     def _layer_scales(self) -> dict[str, Any]:
         """Give the log of each layer's scale at which the layer has the gain `_GAIN`."""
         layers, found = self._network.layers, {}
         sites = {site.name: site for layer in layers for site in (layer.weight, layer.bias)}
         for scale in self._prior.scales if len(layers) > 1 else ():
             if not scale.site.shape and (weights := sites.get(scale.multiplies[0])):
-                gain = weights.scale * math.sqrt(math.prod(weights.shape[1:]))
+                ramps = len(self._network.ramps.source) * (weights is layers[0].weight)
+                gain = weights.scale * math.sqrt(math.prod(weights.shape[1:]) - ramps)
                 found[scale.site.name] = np.clip(_GAIN - math.log(gain), -2.0, 2.0)
         return found
 
     def _on_rows(self, rows: Array) -> Target:
-        return MLPTarget(self.model, (self._rows.unblocked().take(rows),), {})
+        # Read anew inside a kernel's loop, where XLA sees that the table need not be transposed.
+        part, whole = (
+            copy.copy(self),
+            read_rows(self.model, *self._args, **self._kwargs).unblocked(),
+        )
+        part._rows = whole.take(rows)
+        if can_fuse(self._network):
+            part._rows = with_tiles(part._rows, (whole.x, rows))
+        return part
+
+    def _rescaled(self, scales: list[Scale], key: Array, point: Point, is_forced: Any) -> Point:
+        if not scales:
+            return point
+        latents = self.unravel(point.position)
+        return self._moved(point, rescale(self._prior, scales, key, latents, is_forced))
 
     def _moved(self, point: Point, latents: dict[str, Any]) -> Point:
         # The likelihood has not changed, so XLA drops the work of computing it.

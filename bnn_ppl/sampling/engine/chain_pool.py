@@ -36,7 +36,8 @@ class ChainPool:
     """
 
     def __init__(self, setup: ChainSetup, plan: Plan) -> None:
-        self._setup, self._is_local = setup, plan.executor is None
+        self._is_local = plan.executor is None
+        self.start_from(setup)
         self.group_size = _group_size(setup, plan)
         self._groups: list[Group] = []
         self._latest: dict[int, deque] = {}
@@ -53,6 +54,10 @@ class ChainPool:
 
     def start_from(self, setup: ChainSetup) -> None:
         """Take a setup that differs only in where the chains that have not yet begun will start."""
+        if self._is_local and jax.local_device_count() == 1:
+            # Copied to the device once, since a large table takes longer than a segment's work.
+            arrays = jax.device_put(setup.arguments.arrays, setup.local_device(0))
+            setup = replace(setup, arguments=setup.arguments._replace(arrays=arrays))
         self._setup = setup
 
     def blank(self) -> dict[str, Any]:

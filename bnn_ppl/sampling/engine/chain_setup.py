@@ -10,6 +10,7 @@ import jax
 from numpyro.infer import HMC, NUTS
 from numpyro.infer.mcmc import MCMCKernel
 
+from bnn_ppl.kernels.base import Kernel, is_exact
 from bnn_ppl.kernels.registry import KERNELS
 from bnn_ppl.models.dispatch import name_of
 from bnn_ppl.models.generic.arguments import Arguments
@@ -54,16 +55,19 @@ def make_setup(kernel: MCMCKernel, problem: Problem, plan: Plan) -> ChainSetup:
     place = None
     if (device := default_device()) is not None:
         place = (device.platform, jax.local_devices(backend=device.platform).index(device))
+    if isinstance(kernel, Kernel):
+        kernel.check_arguments(problem.args, problem.kwargs)
+    arguments = problem.arguments if is_exact(kernel) else problem.arguments_by_row
     return ChainSetup(
         fresh_copy(kernel),
-        problem.arguments,
+        arguments,
         plan.schedule,
         plan.seed,
         plan.init_params,
         plan.extra_fields,
         current_settings(),
         place,
-        key := _known_key(kernel, problem, plan),
+        key := _known_key(kernel, problem, arguments, plan),
         problem.is_declared and key is not None,
     )
 
@@ -74,7 +78,9 @@ def fresh_copy(kernel: MCMCKernel) -> MCMCKernel:
     return copy.deepcopy(kernel, {id(model): model})
 
 
-def _known_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | None:
+def _known_key(
+    kernel: MCMCKernel, problem: Problem, arguments: Arguments, plan: Plan
+) -> str | None:
     """Describe a setup in full, if its model is known and its kernel is ours or NumPyro's."""
     foreign = []
 
@@ -86,7 +92,6 @@ def _known_key(kernel: MCMCKernel, problem: Problem, plan: Plan) -> str | None:
 
     if type(kernel) not in (*KERNELS, HMC, NUTS) or problem.key is None:
         return None
-    arguments = problem.arguments
     shapes = jax.tree.map(lambda a: f"{a.dtype}{a.shape}", (arguments.arrays, plan.init_params))
     parts = [kernel, problem.key, shapes, plan.extra_fields, plan.schedule.num_warmup]
     key = json.dumps(describe([*parts, str(current_settings())], opaque))

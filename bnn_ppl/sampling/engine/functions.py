@@ -79,7 +79,9 @@ class ChainFunctions:
             own = self._restored(leaves)
             if isinstance(kernel, Kernel):
                 held = kernel.current_point(own)
-                return jnp.stack(held[1:]), jnp.stack(self._target(arrays).evaluate(held[0])[1:])
+                return jnp.stack(held[1:]), jnp.stack(
+                    kernel.evaluate(self._target(arrays), held[0])[1:]
+                )
             if not isinstance(kernel, HMC):
                 return jnp.zeros(1), jnp.zeros(1)
             # Started at this position, the kernel computes the energy in its own way.

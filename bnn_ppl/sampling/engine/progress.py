@@ -27,13 +27,20 @@ class Progress:
         self._is_logged = bool(shown) and shown != "auto" and not is_live
         self._began, self._logged = time.monotonic(), -_LOG_SECONDS
         self._share, self._span, self._status = 0.0, (0.0, 1.0), ""
+        self._end, self._name = 1.0, ""
+
+    def begin_run(self, number: int, count: int) -> None:
+        """Give one of `count` runs, counted from 1, its equal part of the bar."""
+        self._share, self._end = max(self._share, (number - 1) / count), number / count
+        self._name = f"member {number} of {count}, " * (count > 1)
 
     def begin_stage(self, part: float, status: str) -> None:
-        """Let the next stage fill `part` of what is left of the bar."""
-        self._span, self._status = (self._share, (1 - self._share) * part), status
+        """Let the next stage fill `part` of what is left of the run's part of the bar."""
+        self._span, self._status = (self._share, (self._end - self._share) * part), status
 
     def show(self, stage: str, done: float) -> None:
         """Report the share of the current stage that is `done`."""
+        stage = self._name + stage
         self._share = max(self._share, self._span[0] + self._span[1] * done)
         self._bar.set_description_str(stage, refresh=False)
         self._bar.set_postfix_str(self._status, refresh=False)
@@ -46,7 +53,7 @@ class Progress:
 
     def finish(self, outcome: str) -> None:
         """Fill the bar."""
-        self._share, self._span, self._status = 1.0, (1.0, 0.0), ""
+        self._share, self._span, self._status, self._name = 1.0, (1.0, 0.0), "", ""
         self.show(outcome, 1.0)
 
     def close(self) -> None:

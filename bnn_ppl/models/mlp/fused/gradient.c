@@ -14,7 +14,12 @@ enum { SIGMOID, TANH, RELU, SILU, SMELU };
 
 // 4 x 3 running sums and their factors fill the 16 vector registers of AVX2. TILE and THREE
 // are _TILE and _INPUT_MULTIPLE in gradient.py.
-enum { LANES = 8, VECTORS = 12, TILE = LANES * VECTORS, FOUR = 4, THREE = 3 };
+#ifdef __AVX512F__
+enum { LANES = 16 };
+#else
+enum { LANES = 8 };
+#endif
+enum { TILE = 96, VECTORS = TILE / LANES, FOUR = 4, THREE = 3, WIDE = FOUR * LANES };
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
 // One unit's values for a tile of rows.
@@ -27,7 +32,8 @@ typedef struct {
   int inputs, outputs;
   int columns;      // the inputs, a constant 1 for the bias, and zeros up to a multiple of THREE
   float *weights;   // (outputs, columns); this and the others have zeros up to a multiple of FOUR
-  Vector *sums;     // the weights' gradient, lane by lane
+  int is_wide;      // whether the outputs fill whole groups of FOUR vectors
+  Vector *sums;     // the weights' gradient: (columns, outputs) if wide, or else lane by lane
   Unit *in, *slope; // the inputs, and the slope of the activation that made them
   Unit *delta;      // the derivative with respect to the outputs
 } Layer;
@@ -102,7 +108,28 @@ multiply(const float *matrix, int down, int across, const Unit *in, int inputs, 
     }
 }
 
+// A wide layer's sums would outgrow the cache lane by lane, so its vectors run over the outputs.
+static void add_to_wide_gradient(const Layer *layer) {
+  int vectors = layer->outputs / LANES;
+  for (int v = 0; v < vectors; v += FOUR) {
+    union {
+      Vector vector[FOUR];
+      float unit[WIDE];
+    } delta[TILE] __attribute__((aligned(64)));
+    EACH_ROW for (int i = 0; i < WIDE; i++) delta[r].unit[i] = layer->delta[v * LANES + i].row[r];
+    for (int k = 0; k < layer->columns; k += THREE) {
+      Vector sum[THREE][FOUR], *sums = layer->sums + k * vectors + v;
+      UNROLLED(b, THREE) UNROLLED(a, FOUR) sum[b][a] = sums[b * vectors + a];
+      _Pragma("GCC unroll 1") EACH_ROW
+        UNROLLED(b, THREE) UNROLLED(a, FOUR)
+          sum[b][a] += layer->in[k + b].row[r] * delta[r].vector[a];
+      UNROLLED(b, THREE) UNROLLED(a, FOUR) sums[b * vectors + a] = sum[b][a];
+    }
+  }
+}
+
 static void add_to_gradient(const Layer *layer) {
+  if (layer->is_wide) return add_to_wide_gradient(layer);
   const Unit *delta = layer->delta, *in = layer->in;
   int columns = layer->columns;
   for (int i = 0; i < layer->outputs; i += FOUR)
@@ -182,6 +209,12 @@ static float total(const float *values, int count) {
   return sum;
 }
 
+// The gradient of the weight from input k to output i.
+static inline float summed(const Layer *layer, int i, int k) {
+  if (layer->is_wide) return ((const float *)layer->sums)[k * layer->outputs + i];
+  return total((const float *)&layer->sums[i * layer->columns + k], LANES);
+}
+
 static void *take(char *memory, size_t *used, size_t bytes) {
   size_t start = *used;
   *used += (bytes + 63) / 64 * 64; // whole cache lines
@@ -198,8 +231,9 @@ static size_t lay_out(Layer *layers, int depth, XLA_FFI_Buffer **matrices, char 
     layer->columns = round_up(layer->inputs + 1, THREE);
     int outputs = round_up(layer->outputs, FOUR), size = outputs * layer->columns;
     layer->weights = take(memory, &used, (size + FOUR) * sizeof(float));
-    layer->sums = take(memory, &used, size * sizeof(Vector));
-    layer->in = take(memory, &used, (j > 0) * (layer->columns + FOUR) * sizeof(Unit));
+    layer->is_wide = layer->outputs % WIDE == 0;
+    layer->sums = take(memory, &used, size * (layer->is_wide ? sizeof(float) : sizeof(Vector)));
+    layer->in = take(memory, &used, (layer->columns + FOUR) * sizeof(Unit));
     layer->slope = take(memory, &used, (j > 0) * round_up(layer->inputs, FOUR) * sizeof(Unit));
     layer->delta = take(memory, &used, outputs * sizeof(Unit));
   }
@@ -207,7 +241,35 @@ static size_t lay_out(Layer *layers, int depth, XLA_FFI_Buffer **matrices, char 
   return used;
 }
 
-static void forward(const Layer *layers, int depth, const int32_t *activations, Unit *out) {
+// Turn some rows of a table into a tile. `later` are those of the next tile, to fetch meanwhile.
+static void gather(const float *table, int64_t width, const int32_t *rows, const int32_t *later,
+                   Unit *restrict in) {
+  typedef float Quad __attribute__((vector_size(FOUR * sizeof(float)), aligned(sizeof(float))));
+  for (int r = 0, k; r < TILE; r += FOUR) {
+    const float *from[FOUR];
+    UNROLLED(a, FOUR) {
+      from[a] = table + rows[r + a] * width;
+      for (k = 0; k < width; k += 16) __builtin_prefetch(table + later[r + a] * width + k, 0, 2);
+    }
+    for (k = 0; k + FOUR <= width; k += FOUR) {
+      Quad q[FOUR];
+      UNROLLED(a, FOUR) q[a] = *(const Quad *)(from[a] + k);
+      UNROLLED(b, FOUR) *(Quad *)(in[k + b].row + r) = (Quad){q[0][b], q[1][b], q[2][b], q[3][b]};
+    }
+    for (; k < width; k++) UNROLLED(a, FOUR) in[k].row[r + a] = from[a][k];
+  }
+}
+
+// Follow a tile's inputs by their ramps, whose numbers are those of `Ramps`, and then by ones.
+static void add_ramps(const float (*ramps)[5], int count, const Unit *in, Unit *restrict out) {
+  EACH_VALUE {
+    const float *x = in[(int)ramps[k][0]].row, *ramp = ramps[k];
+    EACH_ROW out[k].row[r] = clip(ramp[1] * x[r] + ramp[2], ramp[3], ramp[4]);
+  }
+  EACH_ROW out[count].row[r] = 1;
+}
+
+static void forward(static void forward(const Layer *layers, int depth, const int32_t *activations, Unit *out) {
   for (int j = 0; j < depth; j++) {
     const Layer *layer = &layers[j], *next = layer + 1;
     multiply(layer->weights, layer->columns, 1, layer->in, layer->inputs, NULL,
@@ -227,9 +289,10 @@ static void backward(const Layer *layers, int depth) {
   add_to_gradient(layers);
 }
 
-// Arguments: the likelihood and the activations; features (tiles, columns, TILE); targets and
-// weights (tiles, TILE); the noise; what is added to the first outputs (tiles, any, TILE); then
-// each layer's matrix and biases. Results: the gradient of each argument from the noise on.
+// Arguments: the likelihood and the activations; features (tiles, columns, TILE), or else a table
+// (rows, inputs); targets and weights (tiles, TILE); the rows to take from a table (tiles, TILE);
+// the ramps; the noise; what is added to the first outputs (tiles, any, TILE); then each layer's
+// matrix and biases. Results: the gradient of each argument from the noise on.
 // FORWARD and BACKWARD pass their values in the place of what is added, and of its gradient.
 XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
   // XLA's first call only asks which version of its interface this was built for.
@@ -240,12 +303,12 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
     return NULL;
   }
   XLA_FFI_Buffer **args = (void *)frame->args.args, **results = (void *)frame->rets.rets;
-  XLA_FFI_Buffer **matrices = args + 6;
-  const int32_t *kinds = args[0]->data;
+  XLA_FFI_Buffer **matrices = args + 8;
+  const int32_t *kinds = args[0]->data, *rows = args[4]->data;
   Unit *x = args[1]->data;
-  const Unit *y = args[2]->data, *weights = args[3]->data, *shifts = args[5]->data;
+  const Unit *y = args[2]->data, *weights = args[3]->data, *shifts = args[7]->data;
   Unit *by_shift = results[1]->data;
-  int depth = (frame->args.size - 6) / 2, shifted = args[5]->dims[1];
+  int depth = (frame->args.size - 8) / 2, shifted = args[7]->dims[1];
 
   Layer layers[depth], *last = &layers[depth - 1];
   Unit *out, noise_sums[2] = {0};
@@ -266,8 +329,15 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
     }
   }
 
-  for (int64_t tile = 0; tile < args[1]->dims[0]; tile++) {
-    layers->in = x + tile * layers->columns;
+  int ramps = args[5]->dims[0], given = layers->inputs - ramps, is_table = args[1]->rank == 2;
+  for (int64_t tile = 0, tiles = args[2]->dims[0]; tile < tiles; tile++) {
+    if (is_table)
+      gather(args[1]->data, given, rows + tile * TILE, rows + (tile + 1) % tiles * TILE, layers->in);
+    else if (ramps)
+      memcpy(layers->in, x + tile * args[1]->dims[1], given * sizeof(Unit));
+    else
+      layers->in = x + tile * layers->columns;
+    if (is_table || ramps) add_ramps(args[5]->data, ramps, layers->in, layers->in + given);
     forward(layers, depth, kinds + 1, out);
     const Unit *shift = shifts + tile * shifted;
     for (int k = 0; k < shifted; k++) EACH_ROW out[k].row[r] += shift[k].row[r];
@@ -280,7 +350,7 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
     else if (kinds[0] == CLASSES)
       class_deltas(out, last->outputs, y[tile].row, weights[tile].row, last->delta);
     else
-      real_deltas(kinds[0], args[4]->data, out, last->outputs == 2, y[tile].row, weights[tile].row,
+      real_deltas(kinds[0], args[6]->data, out, last->outputs == 2, y[tile].row, weights[tile].row,
                   last->delta, noise_sums);
     memcpy(by_shift + tile * shifted, last->delta, shifted * sizeof(Unit));
     backward(layers, depth);
@@ -291,9 +361,8 @@ XLA_FFI_Error *gradient(XLA_FFI_CallFrame *frame) {
     const Layer *layer = &layers[j];
     float *matrix = results[2 * j + 2]->data, *biases = results[2 * j + 3]->data;
     for (int i = 0; i < layer->outputs; i++) {
-      const Vector *sums = layer->sums + i * layer->columns;
-      for (int k = 0; k < layer->inputs; k++) *matrix++ = total((const float *)&sums[k], LANES);
-      biases[i] = total((const float *)&sums[layer->inputs], LANES);
+      for (int k = 0; k < layer->inputs; k++) *matrix++ = summed(layer, i, k);
+      biases[i] = summed(layer, i, layer->inputs);
     }
   }
   free(memory);

@@ -24,7 +24,7 @@ from bnn_ppl.models.mlp.rows import inner_product
 _LIKELIHOODS = (Classes, Normal, StudentT)
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "silu", "smelu")
 # XLA fuses a smaller network well by itself, and a larger one's sums outgrow the cache.
-_WEIGHTS = range(100, 20_000)
+_WEIGHTS = range(100, 60_000)
 _FORWARD, _BACKWARD = len(_LIKELIHOODS), len(_LIKELIHOODS) + 1
 _TILE, _INPUT_MULTIPLE = 96, 3
 
@@ -32,10 +32,11 @@ _TILE, _INPUT_MULTIPLE = 96, 3
 class _Tiles(NamedTuple):
     """Columns cut into tiles of rows, each shaped (tiles, columns, rows of a tile)."""
 
-    features: Array
+    features: Array  # or a whole table shaped (rows, inputs), if there are `positions` in it
     targets: Array
     weights: Array
     codes: Array | None
+    positions: Array | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -73,16 +74,17 @@ def _uncovered(network: Network) -> str | None:
     return None
 
 
-def with_tiles(rows: Batch) -> TiledBatch:
-    """Add the copy that C reads, so that no gradient has to make one."""
+def with_tiles(rows: Batch, source: tuple[Array, Array] | None = None) -> TiledBatch:
+    """Add the copy that C reads, so that no gradient has to make one.
+
+    `source` is the table of inputs that the rows were taken from, and their positions in it. C
+    then takes them itself, which is several times quicker than XLA.
+    """
     if isinstance(rows, TiledBatch):
         return rows
     is_jax = any(isinstance(values, jax.Array) for values in jax.tree.leaves(rows))
     xp: Any = jnp if is_jax else np
     flat = rows.unblocked()
-    # Ones serve the biases, and zeros fill the last group of inputs.
-    features = xp.pad(flat.numbers, ((0, 1), (0, 0)), constant_values=1)
-    features = xp.pad(features, ((0, -len(features) % _INPUT_MULTIPLE), (0, 0)))
     weights = xp.ones(flat.num_rows) if flat.weight is None else flat.weight
 
     def cut(lines: Array, dtype: str = "f4") -> Array:
@@ -90,9 +92,15 @@ def with_tiles(rows: Batch) -> TiledBatch:
         return padded.reshape(len(lines), -1, _TILE).swapaxes(0, 1).copy()
 
     codes = cut(flat.extras["codes"].T, "i4") if "codes" in flat.extras else None
-    tiles = _Tiles(
-        cut(features), cut(flat.target.reshape(flat.num_rows, -1).T), cut(weights[None]), codes
-    )
+    others = cut(flat.target.reshape(flat.num_rows, -1).T), cut(weights[None]), codes
+    if source is None:
+        # Ones serve the biases, and zeros fill the last group of inputs.
+        features = xp.pad(flat.numbers, ((0, 1), (0, 0)), constant_values=1)
+        tiles = _Tiles(
+            cut(xp.pad(features, ((0, -len(features) % _INPUT_MULTIPLE), (0, 0)))), *others
+        )
+    else:
+        tiles = _Tiles(source[0], *others, cut(source[1][None], "i4"))
     return TiledBatch(rows.numbers, rows.target, rows.weight, rows.extras, tiles)
 
 
@@ -158,6 +166,8 @@ def _call(
         vmap_method="sequential",
     )
     settings = [noise.get("sigma", 1.0), noise.get("df", 1.0), NOISE_FLOOR]
-    arrays = (*tiles[:3], settings, added, *weights.values())
-    by_noise, by_added, *by_weight = call(kinds, *(jnp.asarray(values, "f4") for values in arrays))
+    ramps = np.column_stack(network.ramps)
+    floats = [jnp.asarray(v, "f4") for v in (*tiles[:3], ramps, settings, added, *weights.values())]
+    positions = np.zeros(0, "i4") if tiles.positions is None else tiles.positions
+    by_noise, by_added, *by_weight = call(kinds, *floats[:3], positions, *floats[3:])
     return by_added, dict(zip([*weights, *noise], [*by_weight, *by_noise], strict=False))

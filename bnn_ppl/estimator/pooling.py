@@ -1,0 +1,108 @@
+"""From the members' fits to a pool: their weights, and the verdict on what they predict together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bnn_ppl.data.batch import Batch
+from bnn_ppl.data.spacing import evenly_spaced
+from bnn_ppl.diagnostics.checks import compare_predictions
+from bnn_ppl.diagnostics.misfit import ModelCheck, View, check_model
+from bnn_ppl.diagnostics.misfit.replicates import leave_one_out_weights
+from bnn_ppl.diagnostics.verdict import ConvergenceReport
+from bnn_ppl.estimator.explain import thinned
+from bnn_ppl.estimator.pool import Member, Pool
+from bnn_ppl.models.generic.outcomes import log_density
+
+# Stacking counts this many extra rows for each member, which keeps a small table's weights even.
+_PRIOR_ROWS = 8.0
+# A member that earns less than this gets no weight.
+_LEAST_WEIGHT = 0.1
+_SCORED_ROWS, _SCORED_DRAWS, _STACKING_STEPS = 2048, 128, 200
+_GROUPS, _GROUP_DRAWS = 4, 256
+
+
+def pooled(members: Sequence[Member], rows: Batch) -> Pool:
+    """Weigh the sound members, and judge the result. `rows` are on the network's scale."""
+    if len(members) == 1:
+        return Pool(tuple(members))
+    reports = [Pool((member,)).stored_report() for member in members]
+    is_sound = np.array([not report.failure for report in reports])
+    is_sound[0] |= not is_sound.any()
+    few, weights = _scored_rows(rows), np.zeros(len(members))
+    scores = [_left_out_density(members[k], few) for k in np.flatnonzero(is_sound)]
+    weights[is_sound] = stacking_weights(np.array(scores), np.asarray(few.weight))
+    pool = Pool.weighted(members, weights * (weights >= _LEAST_WEIGHT))
+    counted = [report for report, repeats in zip(reports, pool.repeats, strict=True) if repeats]
+    lines = [
+        f"{member.network_name()}, by {member.settings['sampler']}; "
+        f"weight {weight:.2f}; {report.failure or report.outcome}."
+        for member, weight, report in zip(members, pool.weights, reports, strict=True)
+    ]
+    report = ConvergenceReport(
+        _GROUPS,
+        _GROUP_DRAWS,
+        members=tuple(lines),
+        exact=all(report.exact for report in counted),
+        caller="estimator",
+        obstacles=tuple(obstacle for report in counted for obstacle in report.obstacles),
+        stuck_chains=next((report.stuck_chains for report in counted if report.stuck_chains), ()),
+        notes=tuple(dict.fromkeys(note for report in counted for note in report.notes)),
+    )
+    if all(member.shape[1] >= 2 for member, _ in pool.counted()):
+        predictor, _ = pool.bind_numbered(rows)
+        report = compare_predictions(report, [predictor], {"draw": _as_chains(pool)})
+    return replace(pool, verdict=report)
+
+
+def check_pool(pool: Pool, problem: Any, view: View) -> ModelCheck | None:
+    """Compare the training rows with the pooled prediction."""
+    predictor, draws = pool.bind(problem.rows)
+    return check_model(problem, {k: v[None] for k, v in draws.items()}, view, [predictor])
+
+
+def stacking_weights(log_densities: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Find the mixture that best predicts rows that were left out (Yao et al. 2018), by EM.
+
+    `log_densities` are shaped (members, rows).
+    """
+    weights = np.full(len(log_densities), 1 / len(log_densities))
+    for _ in range(_STACKING_STEPS):
+        totals = softmax(log_densities + np.log(weights)[:, None], axis=0) @ counts + _PRIOR_ROWS
+        weights = totals / totals.sum()
+    return weights
+
+
+def _scored_rows(rows: Batch) -> Batch:
+    """Pick some rows, with weights that count each as at most one piece of evidence."""
+    rows = rows.counted().joined().weighted()
+    few = rows.take(evenly_spaced(rows.num_rows, _SCORED_ROWS))
+    return few.with_target(few.target, few.weight / few.weight.mean())
+
+
+def _left_out_density(member: Member, rows: Batch) -> np.ndarray:
+    predictor, draws = Pool((member,)).bind(rows)
+    y = predictor.as_observed(rows.target)
+    blocks = predictor.blocks(log_density, thinned(draws, _SCORED_DRAWS), y=y)
+    found = np.concatenate([logsumexp(b, axis=0, b=leave_one_out_weights(b)) for b in blocks])
+    return np.fmax(found, np.median(found) - 25)  # one row must not decide alone
+
+
+def _as_chains(pool: Pool) -> np.ndarray:
+    """Deal each member's chains to four small pools, which stand for independent reruns.
+
+    The result numbers the draws of each in the order in which they were made.
+    """
+    groups, times, first = [], [], 0
+    for (member, _), weight in zip(pool.counted(), pool.weights[pool.weights > 0], strict=True):
+        chains, size = member.shape
+        numbers = first + np.arange(chains * size).reshape(chains, size)
+        count = round(weight * _GROUP_DRAWS)
+        times.append((np.arange(count) + 0.5) / count)
+        own = [numbers[k % chains :: _GROUPS].T.ravel() for k in range(_GROUPS)]
+        groups.append([draws[(times[-1] * len(draws)).astype(int)] for draws in own])
+        first += numbers.size
+    return np.hstack(groups)[:, np.concatenate(times).argsort()]

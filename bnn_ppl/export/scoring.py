@@ -1,0 +1,152 @@
+"""From encoded rows to the pooled prediction, as ONNX."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bnn_ppl.data.batch import Batch
+from bnn_ppl.export.columns import Encoded
+from bnn_ppl.export.graph import DOUBLE, Graph, Value
+from bnn_ppl.export.translation import translate
+from bnn_ppl.models.families.scale import TargetScale
+from bnn_ppl.models.generic import outcomes
+from bnn_ppl.models.generic.predictor import Draws
+from bnn_ppl.models.mlp import MLP
+
+
+def _smelu(g: Value) -> Value:
+    slope = g.op("HardSigmoid", alpha=0.5, beta=0.5)
+    return (g - np.float32(1)).op("Relu") + slope * slope
+
+
+_ACTIVATIONS: dict[Any, Callable[[Value], Value]] = {
+    "sigmoid": lambda g: g.op("Sigmoid"),
+    "tanh": lambda g: g.op("Tanh"),
+    "relu": lambda g: g.op("Relu"),
+    "leaky_relu": lambda g: g.op("LeakyRelu", alpha=0.01),
+    "elu": lambda g: g.op("Elu"),
+    "silu": lambda g: g * g.op("Sigmoid"),
+    "smelu": _smelu,
+    "identity": lambda g: g,
+}
+
+
+class Scorer(NamedTuple):
+    """What an estimator predicts from."""
+
+    members: list[tuple[MLP, Draws]]
+    weights: np.ndarray  # of each draw, one member after another
+    scales: list[TargetScale]
+    # For a bent target: the quadrature's weights, and for each part of the likelihood its standard
+    # nodes, shaped (nodes, draws, targets).
+    quadrature: tuple[np.ndarray, list[np.ndarray]] | None = None
+
+
+def add_outputs(graph: Graph, rows: Encoded, scorer: Scorer) -> None:
+    """Give the graph ``probabilities``, or ``mean`` and ``std``."""
+    model, weights = scorer.members[0][0], scorer.weights[None, :, None]
+    outputs = graph.stack([_last_layer(graph, rows, *member) for member in scorer.members], axis=1)
+
+    def statistic(function: Callable) -> Any:
+        return _of_likelihood(graph, function, outputs.cast(DOUBLE), rows.exposure, scorer)
+
+    if model.likelihood is None:
+        mean = (statistic(outcomes.probabilities) * weights).sum(1)
+        graph.output("probabilities", mean.op("Transpose"), (model.num_classes,))
+        return
+    if scorer.quadrature:
+        means, variances = _bent_moments(statistic(_locations), scorer)
+    else:
+        means, variances = statistic(outcomes.moments)
+        if scorer.scales:
+            centre, spread = _by_target(scorer, "centre"), _by_target(scorer, "spread")
+            means, variances = means * spread + centre, variances * spread**2
+    mean = (means * weights).sum(1)
+    offsets = means - mean.op("Unsqueeze", np.ones(1, np.int64))
+    std = ((variances + offsets * offsets) * weights).sum(1).op("Sqrt")
+    shape = tuple(model.family.target_axes.values())
+    for name, value in (("mean", mean), ("std", std)):
+        graph.output(name, value.op("Transpose").reshape(-1, *shape), shape)
+
+
+def _last_layer(graph: Graph, rows: Encoded, model: MLP, draws: Draws) -> Value:
+    """Run one member's network under each draw, for outputs shaped (outputs, draws, rows)."""
+    network, h = model.network, rows.numbers
+    if not (network.is_stock and all(isinstance(name, str) for name in model.activation)):
+        raise ValueError(
+            "The fit has a callable activation, which ONNX lacks. Fit with a named one."
+        )
+    draws = {name: values.astype(np.float32) for name, values in draws.items()}
+    if model.knots:
+        slope, shift, low, high = (v[:, None].astype(np.float32) for v in network.ramps[1:])
+        h = graph.stack([h, (h.take(network.ramps.source) * slope + shift).clip(low, high)])
+    for j, (weight, bias, activation) in enumerate(network.layers):
+        matrices = draws[weight.name]
+        if j:
+            h = matrices @ h
+        else:  # all draws share the inputs, so one large product serves
+            h = (matrices.reshape(-1, matrices.shape[2]) @ h).reshape(*matrices.shape[:2], -1)
+        h = _ACTIVATIONS[activation or "identity"](h + draws[bias.name][..., None])
+    h = h.op("Transpose", perm=[1, 0, 2])
+    for table, codes in zip(network.tables, rows.codes, strict=True):
+        effects = graph.op("Gather", draws[table.name].transpose(2, 0, 1), codes, axis=2)
+        unshifted = model.family.num_outputs - table.shape[1]
+        h += effects.op("Pad", np.array([0, 0, 0, unshifted, 0, 0], np.int64))
+    return h
+
+
+def _of_likelihood(
+    graph: Graph, statistic: Callable, outputs: Value, exposure: Value | None, scorer: Scorer
+) -> Any:
+    """Give a statistic of `outcomes`, with each array shaped (entries, draws, rows)."""
+    network = scorer.members[0][0].network
+    values, example = {"outputs": outputs}, {"outputs": jnp.ones((network.family.num_outputs, 1))}
+    for site in network.family.sites():
+        drawn = np.concatenate([draws[site.name] for _, draws in scorer.members], dtype=float)
+        values[site.name] = graph.constant(drawn.reshape(len(drawn), -1).T[..., None])
+        example[site.name] = jnp.ones(site.shape)
+    if exposure is not None:
+        values["exposure"], example["exposure"] = exposure.reshape(1, 1, -1), jnp.ones(1)
+
+    def of_one_row(given: dict[str, Any]) -> Any:
+        extras = {name: given.get(name, jnp.ones(1)) for name, *_ in network.family.columns}
+        distribution = network.given(given["outputs"], given, Batch(np.ones((1, 1)), extras=extras))
+        return statistic(distribution, None, jax.random.key(0))
+
+    return translate(graph, of_one_row, example, values)
+
+
+def _locations(distribution: Any, y: Any, key: Any) -> list[tuple[Any, ...]]:
+    """Give the location, the scale and the weight of each part of a likelihood."""
+    parts = outcomes.law(distribution, y, key).parts
+    return [(*part.arguments[-2:], 1.0 if part.weight is None else part.weight) for part in parts]
+
+
+def _bent_moments(parts: list[tuple[Value, ...]], scorer: Scorer) -> tuple[Value, Value]:
+    """Give each draw's mean and variance by the quadrature that the estimator uses."""
+    assert scorer.quadrature
+    node_weights, nodes = scorer.quadrature
+    is_bent, knee = _by_target(scorer, "knee") > 0, _by_target(scorer, "knee")
+    low = np.where(is_bent, _by_target(scorer, "low"), -math.inf)
+    high = np.where(is_bent, _by_target(scorer, "high"), math.inf)
+    first = second = parts[0][0].graph.constant(0.0)
+    for (loc, scale, share), own in zip(parts, nodes, strict=True):
+        z = (loc + scale * own.transpose(0, 2, 1)[..., None]).clip(
+            loc.op("Min", low), loc.op("Max", high)
+        )
+        bent = z * _by_target(scorer, "spread") + _by_target(scorer, "centre")
+        power = bent.clip(-300.0, 300.0).op("Exp")
+        offset = (power - power.graph.op("Div", 1.0, power)) * (knee / 2)
+        offset = offset if is_bent.all() else power.graph.op("Where", is_bent, offset, bent)
+        weighted = offset * node_weights[:, None, None, None]
+        first += share * weighted.sum(0)
+        second += share * (weighted * offset).sum(0)
+    return first + is_bent * _by_target(scorer, "anchor"), second - first * first
+
+
+def _by_target(scorer: Scorer, field: str) -> np.ndarray:
+    return np.array([getattr(scale, field) or 0.0 for scale in scorer.scales])[:, None, None]
