@@ -8,22 +8,22 @@ kept in build/benchmarks, and a second run goes on from them.
 """
 
 import argparse
-import os
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from common import print_machine
-from records import in_new_process
+from records import recorded, serve
 from sklearn.metrics import log_loss, roc_auc_score
 
 DEFAULT, TUNED = "CAT (default)", "CAT (tuned + ensemble)"
 PEERS = [DEFAULT, TUNED, "REALMLP_GPU (tuned + ensemble)", "TA-TABPFN-3 (default)"]
 
 
-def error(task, y, prediction, classes):
+def error(task: str, y: np.ndarray, prediction: np.ndarray, classes: Any) -> float:
     if task == "regression":
         return float(np.sqrt(np.mean((y - prediction) ** 2)))
     if task == "binary":
@@ -31,7 +31,7 @@ def error(task, y, prediction, classes):
     return log_loss(y, prediction, labels=classes)
 
 
-def fit_table(path, target, task, max_seconds):
+def fit_table(path: str, target: str, task: str, max_seconds: float | None) -> dict[str, Any]:
     import bnn_ppl as bnn
 
     warnings.simplefilter("ignore")
@@ -64,7 +64,7 @@ def fit_table(path, target, task, max_seconds):
     return result
 
 
-def ratings(errors, published):
+def ratings(errors: pd.Series, published: pd.DataFrame) -> pd.Series:
     """Fit Bradley-Terry strengths to all pairs on all tables; a default random forest is 1000."""
     table = pd.concat([published[errors.index], errors.rename("ours").to_frame().T])
     values = table.to_numpy(float)
@@ -77,7 +77,7 @@ def ratings(errors, published):
     return elo + 1000 - elo["RF (default)"]
 
 
-def plot(results, published, path):
+def plot(results: dict[str, Any], published: pd.DataFrame, path: Path) -> None:
     from matplotlib import pyplot
 
     _, ax = pyplot.subplots(figsize=(7, 4.2), layout="constrained")
@@ -95,13 +95,13 @@ def plot(results, published, path):
 
 
 if __name__ == "__main__":
+    serve(fit_table)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", default=[""], help="the start of each name")
     parser.add_argument("--limits", nargs="+", type=float, default=[], help="other max_seconds")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    os.environ["BNN_PPL_CACHE"] = "off"
     print_machine()
     index = pd.read_csv(arguments.folder / "index.csv", index_col="table")
     index = index[index.index.str.startswith(tuple(arguments.tables))]
@@ -110,9 +110,7 @@ if __name__ == "__main__":
         found = {}
         for name, (target, task) in index[["target", "task"]].iterrows():
             path = str(arguments.folder / f"{name}.parquet")
-            own = found[name] = in_new_process(
-                f"arena {name} {limit}", fit_table, path, target, task, limit
-            )
+            own = found[name] = recorded(__file__, path, target, task, limit)
             peer = published.loc[DEFAULT, name]
             print(
                 f"{name[:24]:24} error {own['error']:<9.4g} CatBoost {peer:<9.4g} ratio "

@@ -21,6 +21,9 @@ from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.results.groups import get_group, site_values
 
+# Draws are repeated more often only to come this near to the weights, and only up to so many.
+_NEAR_ENOUGH, _MOST_DRAWS = 0.03, 3000
+
 
 class Member(NamedTuple):
     """One posterior, and the estimator's arguments that would fit it alone."""
@@ -70,8 +73,21 @@ class Pool:
     @classmethod
     def weighted(cls, members: Sequence[Member], weights: Any) -> "Pool":
         """Pool members as near to `weights` as whole repeats of their draws allow."""
-        per_draw = np.divide(weights, [np.prod(member.shape) for member in members])
-        repeats = (per_draw / per_draw[per_draw > 0].min()).round().astype(int)
+        counts, weights = (
+            np.array([math.prod(member.shape) for member in members]),
+            np.array(weights),
+        )
+        per_draw = weights / counts
+        unit = per_draw / per_draw[per_draw > 0].min()
+
+        def miss(repeats: np.ndarray) -> float:
+            shares = repeats * counts / (repeats @ counts)
+            return max(np.abs(shares - weights / weights.sum()).max(), _NEAR_ENOUGH)
+
+        options = [(unit * k).round().astype(int) for k in range(1, 9)]
+        repeats = min(
+            (r for r in options if r is options[0] or r @ counts <= _MOST_DRAWS), key=miss
+        )
         return cls(tuple(members), tuple(repeats.tolist()))
 
     @property

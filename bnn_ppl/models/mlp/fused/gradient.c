@@ -269,7 +269,7 @@ static void add_ramps(const float (*ramps)[5], int count, const Unit *in, Unit *
   EACH_ROW out[count].row[r] = 1;
 }
 
-static void forward(static void forward(const Layer *layers, int depth, const int32_t *activations, Unit *out) {
+static void forward(const Layer *layers, int depth, const int32_t *activations, Unit *out) {
   for (int j = 0; j < depth; j++) {
     const Layer *layer = &layers[j], *next = layer + 1;
     multiply(layer->weights, layer->columns, 1, layer->in, layer->inputs, NULL,
