@@ -1,7 +1,7 @@
 """Claims with an exposure, categories with many levels, and survival, beside the usual peers.
 
-Pass a folder that holds claims.parquet, arena/Amazon_employee_access.parquet and
-survival/*.parquet, each with a column is_test. docs/benchmarks.md says where they come from.
+Pass a folder that holds claims.parquet and survival/*.parquet, each with a column is_test.
+docs/benchmarks.md says where they come from.
 """
 
 import argparse
@@ -16,12 +16,10 @@ from records import print_header, print_row, recorded, serve
 from scipy import stats
 from sklearn import metrics
 
-POLICIES = 30_000  # every step of the sampler reads every row, so this takes a part of the table
 CASES = {
-    "claims": ("ours", "catboost_poisson", "catboost_tweedie", "glm"),
+    "claims": ("ours", "catboost_poisson", "glm"),
     "amounts": ("ours", "catboost_tweedie", "glm"),
     "sites": ("ours", "mixed_model"),
-    "amazon": ("ours", "catboost"),
     "metabric": ("ours", "forest", "cox"),
     "gbsg": ("ours", "forest", "cox"),
 }
@@ -38,8 +36,8 @@ def ours(kind: str, x: Any, y: Any, **options: Any) -> tuple[Any, dict[str, Any]
 
     began = time.perf_counter()
     estimator = getattr(bnn, kind)(random_state=0, **options).fit(x, y)
-    seconds, report = time.perf_counter() - began, bnn.diagnostics.report.judge(estimator.idata_)
-    remarks = [getattr(estimator, "likelihood_", ""), "stable" if report.stable else "not stable"]
+    seconds, report = time.perf_counter() - began, estimator.convergence_report()
+    remarks = [getattr(estimator, "likelihood_", ""), report.outcome]
     return estimator, {"seconds": seconds, "remarks": " ".join([*remarks, *report.misfits])}
 
 
@@ -50,7 +48,7 @@ def rates(
     x, x_test, y = train.drop(columns=target), test.drop(columns=target), train[target]
     if method == "ours":
         estimator, result = ours("BNNRegressor", x, y, exposure=exposure)
-        return estimator.compact().predict(x_test), result
+        return estimator.predict(x_test), result
     years, test_years = (v.pop(exposure) if exposure else np.ones(len(v)) for v in (x, x_test))
     if method == "glm":
         import statsmodels.api as sm
@@ -83,7 +81,6 @@ def rates(
 def claims(method: str, folder: Path) -> dict[str, Any]:
     """Score by 100 x the mean Poisson deviance."""
     train, test = parts(folder / "claims.parquet")
-    train = train.sample(POLICIES, random_state=0)
     if method == "glm":  # the usual logarithm
         train, test = (v.assign(Density=np.log(v["Density"])) for v in (train, test))
     means, result = rates(method, train, test, "ClaimNb", "Exposure")
@@ -126,24 +123,6 @@ def sites(method: str, folder: Path) -> dict[str, Any]:
     return result | {"score": metrics.root_mean_squared_error(y_test, means)}
 
 
-def amazon(method: str, folder: Path) -> dict[str, Any]:
-    """Score by 1 - AUC."""
-    x, x_test = parts(folder / "arena" / "Amazon_employee_access.parquet")
-    y, y_test = x.pop("ResourceApproved"), x_test.pop("ResourceApproved")
-    if method == "ours":
-        estimator, result = ours("BNNClassifier", x, y)
-    else:
-        from catboost import CatBoostClassifier
-
-        x, x_test, result = x.astype(str), x_test.astype(str), {}
-        estimator = CatBoostClassifier(verbose=0, allow_writing_files=False).fit(
-            x, y.astype(str), list(x)
-        )
-    return result | {
-        "score": 1 - metrics.roc_auc_score(y_test, estimator.predict_proba(x_test)[:, 1])
-    }
-
-
 def survival(method: str, path: Path) -> dict[str, Any]:
     """Score by the Brier score with inverse censoring weights, averaged over 20 times."""
     x, x_test = parts(path)
@@ -172,7 +151,7 @@ def measure(name: str, method: str, folder: str) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     began, task = (
         time.perf_counter(),
-        {f.__name__: f for f in (claims, amounts, sites, amazon)}.get(name),
+        {f.__name__: f for f in (claims, amounts, sites)}.get(name),
     )
     result = (
         task(method, Path(folder))

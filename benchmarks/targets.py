@@ -52,7 +52,7 @@ def fitted(x: pd.DataFrame, y: np.ndarray) -> tuple[Any, dict[str, Any]]:
     began = time.perf_counter()
     regressor = bnn.BNNRegressor(random_state=0).fit(x, y)
     result = {"seconds": time.perf_counter() - began, "likelihood": regressor.likelihood_}
-    report = bnn.diagnostics.report.judge(regressor.idata_)
+    report = regressor.convergence_report()
     return regressor, result | {"stable": report.stable, "misfits": report.misfits}
 
 

@@ -83,6 +83,12 @@ def sgd_ensemble(
     ------
     RuntimeError
         If `max_attempts` networks yield too few members. Its ``members`` holds those found.
+
+    Examples
+    --------
+    >>> ensemble = bnn.sgd_ensemble(model, data.x_train, data.y_train, num_members=4)
+    >>> bnn.predict_proba(model, ensemble, data.x_test).shape
+    (110, 3)
     """
     network = require_mlp(model).network
     rows = MLPProblem(model, (x, y), {"sample_weight": sample_weight, **(model_kwargs or {})}).rows

@@ -20,7 +20,9 @@ policies = pd.DataFrame(
 rate = 0.15 * np.exp(((age - 55) / 30) ** 2 + rng.normal(0, 0.4, 80)[town])
 claims = rng.poisson(rate * policies["years"])
 
-regressor = bnn.BNNRegressor(exposure="years", categorical_features=["town"], random_state=0)
+regressor = bnn.BNNRegressor(
+    exposure="years", categorical_features=["town"], pool=False, random_state=0
+)
 regressor.fit(policies, claims)
 print(f"Likelihood: {regressor.likelihood_}; misfits: {regressor.convergence_report().misfits}")
 print(f"{claims.sum()} claims, and {regressor.predict(policies).sum():.0f} predicted")

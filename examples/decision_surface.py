@@ -13,7 +13,7 @@ table = pd.read_csv(files("bnn_ppl.datasets") / "penguins.csv")
 columns = table[["bill_length_mm", "bill_depth_mm", "species"]]
 x, x_test, y, y_test = train_test_split(columns, table["sex"], random_state=0)
 
-bnn.save(bnn.BNNClassifier(random_state=0).fit(x, y), "penguins.nc")
+bnn.save(bnn.BNNClassifier(pool=False, random_state=0).fit(x, y), "penguins.nc")
 classifier = bnn.load("penguins.nc")
 print(classifier.convergence_report())
 print(classifier.predictive_uncertainty(x_test[:2]).to_dataframe().round(3))

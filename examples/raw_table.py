@@ -14,7 +14,7 @@ table = pd.read_csv(files("bnn_ppl.datasets") / "penguins.csv").drop(columns="sp
 x, y = table.drop(columns="sex"), table["sex"]
 x = x.mask(np.random.default_rng(0).random(x.shape) < 0.05)  # one value in twenty goes missing
 
-classifier = bnn.BNNClassifier(random_state=0).fit(x, y)
+classifier = bnn.BNNClassifier(pool=False, random_state=0).fit(x, y)
 print(classifier.convergence_report())
 print(classifier.feature_relevance().round(3))
 

@@ -15,7 +15,7 @@ followed = rng.uniform(20, 100, rows)
 patients = pd.DataFrame({"age": np.where(rng.random(rows) < 0.05, np.nan, age), "arm": arm})
 outcomes = pd.DataFrame({"time": np.minimum(months, followed).round(1), "event": months < followed})
 
-model = bnn.BNNSurvival(random_state=0).fit(patients, outcomes)
+model = bnn.BNNSurvival(pool=False, random_state=0).fit(patients, outcomes)
 print(f"Concordance {model.score(patients, outcomes):.2f}")
 print("Alive at 12 and 60 months:", model.predict_survival(patients[:2], [12, 60]).round(2))
 

@@ -11,6 +11,10 @@ import bnn_ppl as bnn
 from bnn_ppl.diagnostics import optima
 from bnn_ppl.runtime.compile import Traced
 
+if jax.__version_info__ < (0, 11):  # as the package asks for its own programs: it compiles sooner
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    )
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)

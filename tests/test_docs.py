@@ -1,5 +1,7 @@
-"""Run the examples, and the Python blocks of each page in order, as a reader would."""
+"""Run the examples, each page's Python blocks in order, and the docstrings, as a reader would."""
 
+import ast
+import doctest
 import re
 import runpy
 from pathlib import Path
@@ -28,9 +30,22 @@ def as_a_reader(tmp_path, monkeypatch, rank_promotion):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
 def test_page(page, capsys):
-    exec(compile("\n".join(blocks(page)), str(page), "exec"), {"__name__": "__main__"})
+    exec(compile("\n".join(blocks(page)), str(page), "exec"), names := {"__name__": "__main__"})
     printed = capsys.readouterr().out
     assert printed and not re.search(r"\bnan\b", printed)
+    if page.name == "api.md":
+        run_docstrings(names)
+
+
+def run_docstrings(names):
+    runner, parser = doctest.DocTestRunner(verbose=False), doctest.DocTestParser()
+    for file in sorted((ROOT / "bnn_ppl").rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                text = ast.get_docstring(node) or ""
+                runner.run(parser.get_doctest(text, dict(names), node.name, str(file), node.lineno))
+                pyplot.close("all")
+    assert runner.tries > 60 and not runner.failures
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

@@ -103,7 +103,7 @@ def test_the_defaults_come_near_the_true_probabilities():
     is_missing = rng.random(800) < 0.2
     truth = special.expit(np.where(x["soil"] == "clay", 2, -2) * x[0] + 2 * is_missing)
     x[1], y = x[1].mask(is_missing), rng.random(800) < truth
-    classifier = bnn.BNNClassifier(random_state=0).fit(x[:500], y[:500])
+    classifier = bnn.BNNClassifier(pool=False, random_state=0).fit(x[:500], y[:500])
     # A constant prediction is 0.26 away on average.
     assert abs(classifier.predict_proba(x[500:])[:, 1] - truth[500:]).mean() < 0.07
     assert set(classifier.feature_relevance().index[:3]) == {"0", "1", "soil"}

@@ -22,6 +22,7 @@ CASES = [
     (bnn.MLP([30, 16, 16, 3], levels=[50]), 2500),
     (bnn.MLP([30, 16, 16, 1], likelihood="normal_mixture", levels=[50]), 2500),  # in two passes
     (bnn.MLP([10, 16, 2], **STUDENT), 100),
+    (bnn.MLP([3, 64, 64, 1], "tanh", relevance=True, knots=[[-1, 0, 2], [], [0, 1]]), 200),
 ]
 
 
@@ -58,6 +59,17 @@ def test_the_gradient_is_that_of_jax(model, rows, spread, monkeypatch, quick_com
     monkeypatch.setenv("BNN_PPL_CC", "off")
     assert not gradient.can_fuse(model.network)
     assert_close(found, gradients(model, rows, spread))
+
+
+@needs_c
+@pytest.mark.parametrize("model", [CASES[0][0], CASES[-1][0]])
+def test_a_minibatch_from_c_is_that_of_its_rows(model, quick_compiles):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(500, model.layers[0])), rng.integers(2, size=500)
+    rows, whole = rng.integers(500, size=100), make_target(model, (x, y), {})
+    part = make_target(model, (x[rows], y[rows], np.full(100, 5.0)), {})
+    position = rng.normal(0, 0.3, whole.dim).astype("f4")
+    assert_close(jax.jit(whole.gradient)(position, rows), jax.jit(part.gradient)(position))
 
 
 @needs_c

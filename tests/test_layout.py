@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import bnn_ppl
@@ -36,3 +38,9 @@ def test_the_seams_hold():
         # A private method is called only within the part that defines it.
         own = "".join(path.read_text() for path in file.parent.glob("*.py"))
         assert all(f"def {name}(" in own for name in called), file
+
+
+def test_importing_the_package_loads_no_dependency():
+    code = "import sys, bnn_ppl; print({'jax', 'scipy', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    assert all(getattr(bnn_ppl, name) for name in bnn_ppl.__all__)

@@ -41,7 +41,7 @@ def test_the_defaults_find_what_matters_and_cover_varying_noise():
         return x, np.sin(2 * x[:, 0]) + x[:, 1] + noise
 
     (x, y), (x_test, y_test) = draw(1000), draw(4000)
-    regressor = bnn.BNNRegressor(random_state=0).fit(x, y)
+    regressor = bnn.BNNRegressor(pool=False, random_state=0).fit(x, y)
     scales = np.log(regressor.idata_.posterior["relevance"]).mean(["chain", "draw"]).to_series()
     assert (
         set(scales.nlargest(2).index)

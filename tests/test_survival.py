@@ -85,7 +85,7 @@ def test_the_plot_follows_kaplan_meier(cox):
 def test_hazards_may_cross():
     shape = np.where(X["arm"] == "b", 3.0, 0.6)
     y = censored(100 * RNG.exponential(size=600) ** (1 / shape))
-    fitted = bnn.BNNSurvival(random_state=0).fit(X, y)
+    fitted = bnn.BNNSurvival(pool=False, random_state=0).fit(X, y)
     rows, times = pd.DataFrame({"age": 0.0, "arm": ["$a$", "b"]}), np.array([40, 150])
     truth = np.exp(-((times / 100) ** np.array([[0.6], [3.0]])))
     np.testing.assert_allclose(fitted.predict_survival(rows, times), truth, atol=0.08)

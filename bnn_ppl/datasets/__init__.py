@@ -50,6 +50,11 @@ def load(name: str, *, standardize: bool = True) -> Dataset:
     Returns
     -------
     Dataset
+
+    Examples
+    --------
+    >>> bnn.datasets.load("penguins").x_test.shape
+    (110, 6)
     """
     one_of("name", name, NAMES)
     if name == "noisy_xor":
@@ -88,6 +93,10 @@ def noisy_xor(size: int = 500, c: float = 0.55, seed: int = 0, *, test_size: int
     -------
     Dataset
         With the defaults, the same as ``load("noisy_xor")``.
+
+    Examples
+    --------
+    >>> xor = bnn.datasets.noisy_xor(seed=1)
     """
     c = number_between("c", c, 0.5, 1.0)
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))

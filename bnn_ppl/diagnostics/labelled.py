@@ -37,6 +37,10 @@ def minse(
     -------
     ndarray
         Shaped (dim, dim) for a (draw, dim) array, otherwise (chain, dim, dim).
+
+    Examples
+    --------
+    >>> covariances = bnn.minse(idata)
     """
     array = as_array(draws, group, var_names)
     matrices = covariances(_with_chains(array), adjust=adjust).matrices
@@ -55,6 +59,10 @@ def multi_ess(draws: Any, *, group: str = "posterior", var_names: VarNames = Non
     -------
     ndarray or float
         One value per chain; a float for a (draw, dim) array.
+
+    Examples
+    --------
+    >>> sizes = bnn.multi_ess(idata)
     """
     array = as_array(draws, group, var_names)
     chains = _with_chains(array)
@@ -78,6 +86,11 @@ def multi_rhat(
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> bool(bnn.multi_rhat(idata) < 1.1)
+    True
     """
     one_of("covariance", covariance, ("minse", "empirical"))
     chains = _with_chains(as_array(draws, group, var_names))
@@ -104,6 +117,11 @@ def min_ess(dim: int, alpha: float = 0.05, eps: float = 0.05) -> int:
     Returns
     -------
     int
+
+    Examples
+    --------
+    >>> bool(bnn.min_ess(21) > 8000)
+    True
     """
     dim = whole_number("dim", dim)
     quantile = special.chdtri(dim, number_between("alpha", alpha, 0, 1))

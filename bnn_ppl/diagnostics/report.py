@@ -67,6 +67,11 @@ def convergence_report(
     -------
     ConvergenceReport
         Print it, or read ``converged``, ``stable`` and ``misfits``.
+
+    Examples
+    --------
+    >>> bnn.convergence_report(idata).converged
+    True
     """
     report = judge(idata, model, x, site, model_kwargs)
     report = replace(report, model_check=report.model_check or _model_check(idata, model))

@@ -106,6 +106,11 @@ class BNNEstimator(Handover, BaseEstimator):
             If the fit did not reach the verdict that `until` names.
         MisfitWarning
             If the model does not describe the training data.
+
+        Examples
+        --------
+        >>> classifier.fit(x.drop(columns="sex"), x["sex"]).classes_.tolist()
+        ['female', 'male']
         """
         began, params = time.monotonic(), self.get_params()
         refuse_fork()
@@ -156,6 +161,11 @@ class BNNEstimator(Handover, BaseEstimator):
         -------
         ndarray
             Probabilities shaped (draws, rows, classes), or means shaped (draws, rows).
+
+        Examples
+        --------
+        >>> regressor.predict_draws(x[:2]).mean(axis=0).shape
+        (2,)
         """
         predictor, draws = self._bind(X)
         size = len(next(iter(draws.values()))) * predictor.num_rows * (self.model_.layers[-1] + 1)
@@ -169,6 +179,11 @@ class BNNEstimator(Handover, BaseEstimator):
         -------
         ConvergenceReport
             As from `bnn_ppl.convergence_report`.
+
+        Examples
+        --------
+        >>> regressor.convergence_report().stable
+        True
         """
         check_is_fitted(self)
         return self._pool.report()
@@ -231,7 +246,7 @@ class BNNEstimator(Handover, BaseEstimator):
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _fit_members(self, given: Batch, labels: Any, seed: int, began: float) -> list[Fit]:
-        """Sample each member on the encoded rows, and pool them. The fits have the rows as given."""
+        """Sample each member on encoded rows, and pool them. The fits have the rows as given."""
         params, encoding = self.get_params(), self._encoding
         # Joining equal rows saves time, but would leave them no log-likelihood of their own.
         is_few = given.num_rows < JOINED_ROWS or params["sampler"] not in ("auto", "minibatch")

@@ -36,7 +36,7 @@ def _knots(values: np.ndarray, totals: np.ndarray, count: int) -> np.ndarray:
     heavy = np.flatnonzero(totals > totals.sum() / count)
     beside = np.clip([heavy - 1, heavy, heavy + 1], 0, len(values) - 1).ravel()
     light = np.where(np.isin(np.arange(len(values)), heavy), 0.0, totals)
-    # What the heavy values leave is cut more finely, or a column of mostly zeros would have one bin.
+    # The rest is cut more finely than its share, or a column of mostly zeros would have one bin.
     bins = max(round(count * np.sqrt(light.sum() / totals.sum())), 1)
     levels = np.linspace(0, 1, bins + 1).tolist()
     return np.union1d(values[beside], quantile(values, light, levels) if light.any() else [])

@@ -71,6 +71,11 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         Its draws, with the encoded columns' names as the ``feature`` coordinate.
     n_features_in_, feature_names_in_
         The columns seen in `fit`.
+
+    Examples
+    --------
+    >>> classifier.predict(x[:1]).tolist()
+    ['male']
     """
 
     def __init__(
@@ -112,6 +117,11 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         -------
         ndarray
             Shaped (rows, classes), in the order of ``classes_``.
+
+        Examples
+        --------
+        >>> classifier.predict_proba(x[:3]).shape
+        (3, 2)
         """
         return summaries.mean_probabilities(*self._bind(X))
 
@@ -127,6 +137,11 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         -------
         ndarray
             Values from ``classes_``.
+
+        Examples
+        --------
+        >>> classifier.predict(x[:3]).shape
+        (3,)
         """
         codes = summaries.point_prediction(*self._bind(X))
         return self.classes_[codes]
@@ -142,6 +157,11 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> classifier.score(x, x["sex"]) > 0.8
+        True
         """
         rows, y = self._rows_to_score(X, y, sample_weight)
         codes = tables.match_labels(y, self.classes_)
@@ -167,6 +187,10 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
         xarray.Dataset
             As from `bnn_ppl.predictive_uncertainty`, labelled by ``classes_`` and a frame's
             index. Its ``to_dataframe()`` is a table.
+
+        Examples
+        --------
+        >>> table = classifier.predictive_uncertainty(x[:3]).to_dataframe()
         """
         tail = (1 - number_between("prob", prob, 0, 1)) / 2
         summary = summaries.class_uncertainty(*self._bind(X), tail)

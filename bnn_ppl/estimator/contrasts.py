@@ -31,8 +31,8 @@ def read_values(encoding: tables.Encoding, column: int, a: Any, b: Any) -> Batch
             raise ValueError(f"{name} must be one value of the column {label!r}, got {value!r}.")
         if not isinstance(coder, Quantity) and not coder.knows(value):
             raise ValueError(
-                f"{name} is {value!r}, which the column {label!r} never was in training, so the fit "
-                f"knows nothing of it. Pass one of its levels, such as {coder.levels[:10]}."
+                f"{name} is {value!r}, which the column {label!r} never was in training, so the "
+                f"fit knows nothing of it. Pass one of its levels, such as {coder.levels[:10]}."
             )
         values.append(coder.read(pd.Series([value]), f"{name}, for the column {label!r},"))
     return encoding.donors(column, np.concatenate(values))

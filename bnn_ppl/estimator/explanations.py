@@ -55,6 +55,11 @@ class Explanations(ABC):
         -------
         pandas.DataFrame
             By column, most relevant first: ``mean``, ``lower`` and ``upper``.
+
+        Examples
+        --------
+        >>> list(regressor.feature_relevance())
+        ['mean', 'lower', 'upper']
         """
         check_is_fitted(self)
         tail = (1 - number_between("prob", prob, 0, 1)) / 2
@@ -98,6 +103,11 @@ class Explanations(ABC):
             By the column's value, in its own units: ``mean``, ``lower`` and ``upper``. A
             classifier adds ``class`` (of two, only the second), and several targets ``target``.
             ``attrs["note"]`` names any cycles or levels that are left out.
+
+        Examples
+        --------
+        >>> regressor.effect(x, "sex").index.tolist()
+        ['female', 'male']
         """
         rows = distinct_rows(self._weighted_rows(X, sample_weight))
         tail = (1 - number_between("prob", prob, 0, 1)) / 2
@@ -177,6 +187,11 @@ class Explanations(ABC):
         -------
         ndarray
             A score of s means that about one training row in ``10 ** s`` is as unusual.
+
+        Examples
+        --------
+        >>> bool(regressor.novelty(x[:1].assign(flipper_length_mm=400)) > 3)
+        True
         """
         check_is_fitted(self)
         if self._novelty is None:

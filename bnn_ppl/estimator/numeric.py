@@ -43,6 +43,10 @@ class NumericEstimator(BNNEstimator):
         -------
         ndarray, or a pair of them
             Shaped (rows,), or (rows, targets).
+
+        Examples
+        --------
+        >>> mean, std = regressor.predict(x[:2], return_std=True)
         """
         mean, std = map(self._shaped, self._mean_and_std(self._encode(X)))
         return (mean, std) if return_std else mean
@@ -61,6 +65,11 @@ class NumericEstimator(BNNEstimator):
         -------
         ndarray
             Shaped as from `predict`, with a last axis for the levels if they are a sequence.
+
+        Examples
+        --------
+        >>> regressor.predict_quantiles(x[:2], [0.1, 0.5, 0.9]).shape
+        (2, 3)
         """
         levels = [number_between("quantiles", level, 0, 1) for level in np.ravel(quantiles)]
         if not levels:
@@ -82,6 +91,10 @@ class NumericEstimator(BNNEstimator):
         -------
         ndarray
             Shaped (rows, 2), or (rows, targets, 2).
+
+        Examples
+        --------
+        >>> lower, upper = regressor.predict_interval(x[:3], prob=0.8).T
         """
         tail = (1 - number_between("prob", prob, 0, 1)) / 2
         return self.predict_quantiles(X, [tail, 1 - tail])
@@ -103,6 +116,11 @@ class NumericEstimator(BNNEstimator):
         -------
         ndarray, or a pair of them
             One value a row; and "density" or "probability" for each target of each row.
+
+        Examples
+        --------
+        >>> regressor.log_predictive_density(x[:2], y[:2]).shape
+        (2,)
         """
         rows = self._encode(X)
         tables.warn_if_misaligned(X, y)
@@ -141,6 +159,10 @@ class NumericEstimator(BNNEstimator):
         xarray.Dataset
             As from `bnn_ppl.predictive_uncertainty`, in the target's units and labelled by a
             frame's index.
+
+        Examples
+        --------
+        >>> parts = regressor.predictive_uncertainty(x[:2])[["aleatoric", "epistemic"]]
         """
         tail, (predictor, draws) = (1 - number_between("prob", prob, 0, 1)) / 2, self._bind(X)
         lower, upper = self._quantiles(predictor, draws, [tail, 1 - tail])

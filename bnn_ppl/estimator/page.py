@@ -23,7 +23,8 @@ h2 small { font-size: .8rem; font-weight: normal; background: #eee; padding: .1r
 th { text-align: left; vertical-align: top; padding-right: 1rem; overflow-wrap: normal }
 .good, .bad { padding: .5rem .8rem; border-left: .3rem solid #009e73; background: #eef8f4 }
 .bad { border-color: #d55e00; background: #fdf2ea }
-.plots { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr)) }
+.plots { display: grid; gap: 1rem;
+  grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr)) }
 figure { margin: 0 } img { width: 100% } figcaption, footer { color: #555; font-size: .9rem }
 pre { overflow-x: auto; font-size: .8rem }
 """
@@ -62,7 +63,7 @@ def render_page(
         _grid([_effect(table) for table in effects]),
         "<h2>Warnings about the table</h2>",
         _list(warnings or ()) or f"<p>{'This fit kept none.' if warnings is None else 'None.'}</p>",
-        f"<footer>Made by bnn_ppl {__version__}. Judge the accuracy on rows that it has not seen.</footer>",
+        f"<footer>Made by bnn_ppl {__version__}. Judge its accuracy on new rows.</footer>",
     ]
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
@@ -88,8 +89,8 @@ def _model_check(report: ConvergenceReport) -> Iterator[str]:
     if not report.misfits:
         yield _box(f"No misfit was found in {check.num_rows:,} rows.", True)
     yield (
-        "<p>The data (dots) beside what the model predicts for each row without it (lines), and the "
-        "reach of chance (boxes). A calibrated model has most dots in their boxes.</p>"
+        "<p>The data (dots) beside what the model predicts for each row without it (lines), and "
+        "the reach of chance (boxes). A calibrated model has most dots in their boxes.</p>"
     )
     yield _grid([_panel(panel) for panel in check.panels])
 

@@ -1,4 +1,4 @@
-"""From the members' fits to a pool: their weights, and the verdict on what they predict together."""
+"""From the members' fits to a pool: their weights, and the verdict on their joint prediction."""
 
 from collections.abc import Sequence
 from dataclasses import replace

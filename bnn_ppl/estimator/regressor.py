@@ -50,6 +50,11 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
     members_, member_weights_, model_, idata_, n_features_in_, feature_names_in_
         As for `BNNClassifier`. The draws and the targets in ``idata_`` are on the network's scale,
         and any ``log_likelihood`` is on the target's.
+
+    Examples
+    --------
+    >>> regressor.likelihood_, regressor.predict(x[:2]).shape
+    ('normal', (2,))
     """
 
     def __init__(
@@ -94,6 +99,11 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> regressor.score(x, y) > 0.8
+        True
         """
         rows, y = self._rows_to_score(X, y, sample_weight)
         targets = self._read_new_targets(y, rows.num_rows)[0]

@@ -44,6 +44,11 @@ class BNNSurvival(NumericEstimator):
         The time of the last event in training.
     members_, member_weights_, model_, idata_, n_features_in_, feature_names_in_
         As for `BNNRegressor`.
+
+    Examples
+    --------
+    >>> lifetimes.predict(x[:2]).shape
+    (2,)
     """
 
     def __init__(
@@ -101,6 +106,11 @@ class BNNSurvival(NumericEstimator):
         ndarray, or three of them
             Shaped (rows, times), or (1, times) for the average. With `prob`: the curves, and the
             lower and upper ends of their bands.
+
+        Examples
+        --------
+        >>> lifetimes.predict_survival(x[:2], [3, 4, 5]).shape
+        (2, 3)
         """
         tails = [] if prob is None else [(1 - number_between("prob", prob, 0, 1)) / 2]
         predictor, draws = self._bind(X)
@@ -139,6 +149,11 @@ class BNNSurvival(NumericEstimator):
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> lifetimes.score(x, outcomes) > 0.5
+        True
         """
         rows, y = self._rows_to_score(X, y, sample_weight)
         weights = np.ones(rows.num_rows) if rows.weight is None else rows.weight

@@ -48,7 +48,7 @@ class Units:
             yield self.decode(means), variances * spreads**2
 
     def quadrature(self, predictor: Predictor, draws: Draws) -> Any:
-        """Give the weights and each part's nodes, shaped (nodes, draws, targets); None if unbent."""
+        """Give the weights and each part's nodes, shaped (nodes, draws, targets), if bent."""
         if not any(scale.knee for scale in self.scales):
             return None
         nodes = map(_standard_nodes, next(predictor.blocks(outcomes.law, draws)).parts)

@@ -1,4 +1,4 @@
-"""A table's encoding as ONNX. All columns of numbers share their nodes, since each node costs time."""
+"""A table's encoding as ONNX. Columns of numbers share their nodes, since each one costs time."""
 
 import math
 from typing import Any, NamedTuple

@@ -35,6 +35,10 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     UserWarning
         If a result's MLP has a callable activation: the draws are saved, but not the function.
         An estimator with one is refused, because it could not predict after loading.
+
+    Examples
+    --------
+    >>> bnn.save(regressor, "mass.nc")
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must name a file, got {type(path).__name__}. Call save(obj, path).")
@@ -81,6 +85,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is damaged, or was written by another program or in a newer format.
     MemoryError
         If its arrays would not fit in memory.
+
+    Examples
+    --------
+    >>> bnn.save(idata, "draws.nc")
+    >>> draws = bnn.load("draws.nc").posterior
     """
     groups, manifest = netcdf.read(path)
     if manifest["kind"] == "draws":

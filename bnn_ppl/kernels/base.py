@@ -123,7 +123,7 @@ class Kernel(MCMCKernel):
         return {}
 
     def check_arguments(self, args: Any, kwargs: Any) -> None:
-        """Refuse a model that the kernel cannot sample with these arguments, which are not traced."""
+        """Refuse a model that the kernel cannot sample with these concrete arguments."""
 
     def evaluate(self, target: Target, position: Array) -> Point:
         """Give the point that a state holds for a position."""

@@ -76,6 +76,10 @@ class SequentialHMC(Kernel):
         The acceptance rate of a proposal's energy error that the step is tuned for.
     init_strategy : callable
         One of NumPyro's init strategies. The default starts a network with small weights.
+
+    Examples
+    --------
+    >>> kernel = bnn.SequentialHMC(model, max_num_steps=64)  # for bnn.sample
     """
 
     statistics = (

@@ -77,6 +77,10 @@ class RandomWalkMetropolis(WalkKernel):
         scale and covariance adapt during warm-up and are then frozen.
     init_strategy : callable
         One of NumPyro's init strategies. The default starts from a prior draw.
+
+    Examples
+    --------
+    >>> kernel = bnn.RandomWalkMetropolis(model, proposal_scale=0.1)  # for bnn.sample
     """
 
     def __init__(

@@ -56,6 +56,10 @@ class PowerPosterior(WalkKernel):
         ``init_params`` always starts them together.
     init_strategy : callable
         One of NumPyro's init strategies. The default starts from a prior draw.
+
+    Examples
+    --------
+    >>> kernel = bnn.PowerPosterior(model, [0.1, 0.5, 1.0])  # for bnn.sample
     """
 
     statistic_dims: ClassVar = RUNG_DIMS | {"rung_swap_prob": ["rung"]}

@@ -76,11 +76,7 @@ class SGHMC(Kernel):
 
     Examples
     --------
-    >>> x = np.random.default_rng(0).normal(size=(20_000, 3))
-    >>> kernel = bnn.SGHMC(bnn.MLP([3, 1]))
-    >>> idata = bnn.sample(kernel, x, x[:, 0] > x[:, 1], num_samples=20, progress_bar=False)
-    >>> bnn.convergence_report(idata).exact
-    False
+    >>> kernel = bnn.SGHMC(model, batch_size=512)  # for bnn.sample
     """
 
     statistics = (

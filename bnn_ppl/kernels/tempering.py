@@ -99,6 +99,10 @@ class ParallelTempering(Kernel):
         For an `MLP`, also move among the weights that give the same predictions.
     init_strategy : callable
         One of NumPyro's init strategies. The default starts from a prior draw.
+
+    Examples
+    --------
+    >>> kernel = bnn.ParallelTempering(model, num_rungs=24)  # for bnn.sample
     """
 
     statistic_dims: ClassVar = RUNG_DIMS | {"pair_swap_prob": ["pair"]}

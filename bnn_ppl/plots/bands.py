@@ -50,6 +50,10 @@ def intervals(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.intervals(regressor, x=x, y=y, feature="flipper_length_mm")
     """
     if hasattr(model, "predictive_uncertainty"):
         result = model.predictive_uncertainty(x, prob=prob)

@@ -27,6 +27,10 @@ def model_check(fit: Any, axes: Any = None) -> np.ndarray:
     Returns
     -------
     ndarray of Axes
+
+    Examples
+    --------
+    >>> axes = bnn.plots.model_check(regressor)
     """
     if hasattr(fit, "convergence_report"):
         fit = fit.convergence_report()

@@ -44,6 +44,10 @@ def trace(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> axes = bnn.plots.trace(model.flatten(idata.posterior), 0)
     """
     values, name = _series(draws, "posterior", parameter, index)
     if is_arviz(draws) and "warmup_posterior" in to_groups(draws):
@@ -80,6 +84,10 @@ def parallel_coordinates(draws: Any, *, num_lines: int = 100, ax: Axes | None = 
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.parallel_coordinates(model.flatten(idata.posterior))
     """
     theta = np.concatenate(_flat(draws))
     count = whole_number("num_lines", num_lines)
@@ -116,6 +124,10 @@ def histograms(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> axes = bnn.plots.histograms(model.flatten(idata.posterior), 0)
     """
     samples = {name: _coordinate(_flat(d), parameter).ravel() for name, d in draws.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(samples.values())), bins=70)

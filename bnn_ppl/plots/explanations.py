@@ -25,6 +25,10 @@ def relevance(estimator: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.relevance(regressor)
     """
     table = estimator if hasattr(estimator, "iloc") else estimator.feature_relevance()
     table = table.iloc[: whole_number("top", top)].iloc[::-1]
@@ -52,6 +56,10 @@ def effect(estimator: Any, X: Any = None, column: Any = None, *, ax: Axes | None
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.effect(regressor, x, "sex")
     """
     if not hasattr(estimator, "iloc") and column is None:
         raise TypeError("column is missing. Call plots.effect(estimator, X, column).")

@@ -25,6 +25,10 @@ def accuracy_boxplot(accuracies: Mapping[str, Any], *, ax: Axes | None = None) -
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.accuracy_boxplot({"chains": [91, 94, 95], "prior": [30, 35, 41]})
     """
     ax = new_axes(ax)
     median = {"color": colour(5), "linewidth": 2}
@@ -60,6 +64,11 @@ def true_class_probabilities(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> probs = bnn.predict_proba(model, idata, data.x_test)
+    >>> ax = bnn.plots.true_class_probabilities(probs, data.y_test)
     """
     probs, labels = _checked(probs, y, class_names)
     truth = probs[np.arange(len(labels)), labels]
@@ -117,6 +126,10 @@ def reliability(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.reliability(regressor, y, x=x)
     """
     if callable(probs) or hasattr(probs, "predict_quantiles"):
         if x is None:

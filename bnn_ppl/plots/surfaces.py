@@ -41,6 +41,10 @@ def points(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.points(data.x_train[:, :2], data.y_train)
     """
     x, y = np.asarray(x, float), np.ravel(y)
     if x.shape != (len(y), 2):
@@ -80,6 +84,11 @@ def heatmap(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> flat = bnn.MLP([2, 2, 1])
+    >>> ax = bnn.plots.heatmap(flat, flat.sample_prior(10))
     """
     grid = _grid(limits, resolution)
     probs = np.asarray(model(grid) if posterior is None else predict_proba(model, posterior, grid))
@@ -127,6 +136,10 @@ def decision_surface(
     Returns
     -------
     pair of Axes
+
+    Examples
+    --------
+    >>> axes = bnn.plots.decision_surface(model, idata, data.x_train, data.y_train)
     """
     import pandas as pd
 

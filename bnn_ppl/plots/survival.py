@@ -33,6 +33,10 @@ def survival(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.survival(lifetimes, x, outcomes, by="sex")
     """
     # These need scikit-learn, which other plots do without.
     from bnn_ppl.tables.outcomes import read_outcomes

@@ -25,6 +25,10 @@ def ladder(idata: Any, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.ladder(idata)
     """
     powers = _statistic(with_ladder(idata), "ladder")[1][:, -1]
     ax = _by_chain(ax, powers)
@@ -46,6 +50,10 @@ def swap_rates(idata: Any, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> ax = bnn.plots.swap_rates(idata)
     """
     name, rates = _statistic(with_ladder(idata), "pair_swap_prob", "rung_swap_prob")
     ax = _by_chain(ax, rates.mean(axis=1))

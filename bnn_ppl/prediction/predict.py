@@ -40,6 +40,11 @@ def predict_proba(
     -------
     ndarray
         Shaped (rows, classes), with two columns for a binary model.
+
+    Examples
+    --------
+    >>> bnn.predict_proba(model, idata, data.x_test).shape
+    (110, 3)
     """
     predictor, draws = bind(model, posterior, x, site, model_kwargs)
     if predictor.outcome.num_classes is None:
@@ -71,6 +76,11 @@ def predict(
     -------
     ndarray
         Labels 0..K-1, or means, shaped as `y` is.
+
+    Examples
+    --------
+    >>> bnn.predict(model, idata, data.x_test).shape
+    (110,)
     """
     return summaries.point_prediction(*bind(model, posterior, x, site, model_kwargs))
 
@@ -97,6 +107,10 @@ def log_predictive_density(
     -------
     ndarray
         One value a row. Minus their mean is the log-loss.
+
+    Examples
+    --------
+    >>> loss = -bnn.log_predictive_density(model, idata, data.x_test, data.y_test).mean()
     """
     predictor, draws = bind(model, posterior, x, site, model_kwargs)
     y = match_columns(y, read_metadata(posterior).get("columns", {}).get("y"), "y")
@@ -132,6 +146,10 @@ def predictive_uncertainty(
         (the mutual information of the label and the weights). For other targets: ``mean``; the
         interval of a new observation, ``lower`` and ``upper``; that of the mean, ``mean_lower``
         and ``mean_upper``; and ``variance``, the sum of ``aleatoric`` and ``epistemic``.
+
+    Examples
+    --------
+    >>> entropy = bnn.predictive_uncertainty(model, idata, data.x_test)["entropy"]
     """
     tail = (1 - number_between("prob", prob, 0, 1)) / 2
     predictor, draws = bind(model, posterior, x, site, model_kwargs)

@@ -48,6 +48,10 @@ def sample_predictive(
     -------
     InferenceData or DataTree
         With one simulated observation for each draw and row.
+
+    Examples
+    --------
+    >>> simulated = bnn.sample_predictive(model, idata)
     """
     count, seed = whole_number("num_prior_samples", num_prior_samples), seed_number(seed)
     groups, posterior = to_groups(idata), get_group(idata, "posterior")

@@ -78,6 +78,11 @@ def get_samples(idata: Any, group_by_chain: bool = False) -> dict[str, np.ndarra
     -------
     dict
         Arrays by site name.
+
+    Examples
+    --------
+    >>> sorted(bnn.get_samples(idata))
+    ['W1', 'b1']
     """
     data = get_group(idata, "posterior")
     if group_by_chain or not {"chain", "draw"} <= set(data.dims):

@@ -86,6 +86,11 @@ def get_model(idata: Any) -> MLP:
     -------
     MLP
         With the architecture and prior of the fit.
+
+    Examples
+    --------
+    >>> bnn.get_model(idata) == model
+    True
     """
     if (model := stored_model(idata)) is None:
         cause = "has a callable activation" if has_callable_activation(idata) else "records no MLP"

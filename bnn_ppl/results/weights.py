@@ -38,6 +38,10 @@ def canonicalize(model: MLP, idata: Any) -> Any:
     -------
     ArviZ data or dict
         The same kind as `idata`. A hierarchical model's ``_raw`` sites are dropped.
+
+    Examples
+    --------
+    >>> ordered = bnn.canonicalize(model, idata)
     """
     folded = canonical_weights(model, _read_weights(model, idata))
     raw = [f"{name}_raw" for name in folded]

@@ -27,6 +27,13 @@ def to_arviz(mcmc: MCMC, *, log_likelihood: bool = False) -> Any:
     -------
     InferenceData or DataTree
         Whichever the installed ArviZ uses.
+
+    Examples
+    --------
+    >>> import jax, numpyro
+    >>> mcmc = numpyro.infer.MCMC(bnn.RandomWalkMetropolis(model), num_warmup=9, num_samples=9)
+    >>> mcmc.run(jax.random.key(0), data.x_train, data.y_train)
+    >>> converted = bnn.to_arviz(mcmc)
     """
     if not isinstance(mcmc, MCMC):
         raise TypeError(f"mcmc must be a numpyro.infer.MCMC, got {type(mcmc).__name__}.")

@@ -46,6 +46,10 @@ def log_evidence(idata: Any, *, model: Callable | None = None) -> Evidence:
     -----
     ConvergenceWarning
         If the tempered run has not converged.
+
+    Examples
+    --------
+    >>> estimate, standard_error = bnn.log_evidence(idata)
     """
     tempered = with_ladder(idata, model)
     evidence, report = stepping_stones(tempered), judge(tempered)

@@ -53,7 +53,7 @@ def sample(
     *model_args
         The model's arguments; for an `MLP`, the features and the labels.
     num_warmup : int, optional
-        Iterations per chain for adaptation and burn-in: 500; 150 for `SequentialHMC`, 60 for `SGHMC`.
+        Iterations per chain for tuning and burn-in: 500; 150 for `SequentialHMC`, 60 for `SGHMC`.
     num_samples : int, optional
         Iterations per chain after warm-up, before thinning. If left out, sampling goes on until
         `convergence_report` passes with a margin, or until `max_samples`.
@@ -108,6 +108,10 @@ def sample(
     -----
     An exception after sampling has begun, Ctrl-C included, carries the draws so far as its
     ``draws`` attribute: arrays by site, shaped (chain, draw, ...).
+
+    Examples
+    --------
+    >>> more = bnn.sample(model, data.x_train, data.y_train, num_samples=1000, seed=1)
     """
     began = time.monotonic()
     refuse_fork()

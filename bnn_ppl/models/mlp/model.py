@@ -66,6 +66,11 @@ class MLP:
     knots : sequence with a sequence of floats for each input, optional
         Also give the first layer a ramp from each of an input's knots to the next, so that it can
         fit steps and thresholds. Under `relevance`, an input's ramps have one of their own.
+
+    Examples
+    --------
+    >>> bnn.MLP([6, 2, 2, 3]).num_params
+    29
     """
 
     layers: tuple[int, ...]
@@ -187,6 +192,11 @@ class MLP:
         -------
         array
             Shaped ``(*batch, num_params)``.
+
+        Examples
+        --------
+        >>> model.flatten(model.sample_prior(5)).shape
+        (5, 21)
         """
         weights = select_weights(self, samples)
         batch = weights["b1"].shape[:-1]
@@ -207,6 +217,11 @@ class MLP:
         -------
         dict
             Arrays by site name.
+
+        Examples
+        --------
+        >>> model.unflatten(np.zeros(21))["W1"].shape
+        (3, 6)
         """
         theta = theta if isinstance(theta, jax.Array) else np.asarray(theta)
         if theta.shape[-1:] != (self.num_params,):
@@ -235,6 +250,11 @@ class MLP:
         -------
         dict
             Arrays by site name, with the draws on the first axis.
+
+        Examples
+        --------
+        >>> model.sample_prior(5)["b1"].shape
+        (5, 3)
         """
         count = whole_number("num_samples", num_samples)
         rng = np.random.default_rng(seed_number(seed))

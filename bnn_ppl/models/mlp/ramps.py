@@ -1,4 +1,4 @@
-"""Piecewise-linear bases on a network's inputs (Gorishniy et al. 2022), for steps and thresholds."""
+"""Piecewise-linear bases on the inputs (Gorishniy et al. 2022), for steps and thresholds."""
 
 import math
 from collections.abc import Sequence

@@ -1,0 +1,162 @@
+"""The default pool: every answer is one of the mixture of its members."""
+
+import pickle
+import warnings
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.base import clone
+
+import bnn_ppl as bnn
+from bnn_ppl.estimator.bins import quantile_knots
+from bnn_ppl.estimator.members import choose_members
+from bnn_ppl.estimator.pooling import pooled, stacking_weights
+from bnn_ppl.estimator.training import MOST_CELLS
+from bnn_ppl.models.mlp.ramps import Ramps
+from bnn_ppl.tables import Encoding
+
+RNG = np.random.default_rng(0)
+X = pd.DataFrame({"dose": RNG.uniform(-2, 2, 200), "idle": RNG.normal(size=200)})
+Y = X["dose"] + 2 * (X["dose"] > 0.5) + 0.3 * RNG.normal(size=200)
+
+
+def regressor(**options):
+    return bnn.BNNRegressor(likelihood="normal", heteroscedastic=False, random_state=0, **options)
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return tmp_path_factory.mktemp("pool") / "run"
+
+
+@pytest.fixture(scope="module")
+def pool(checkpoint):
+    return regressor(checkpoint=checkpoint).fit(X, Y)
+
+
+@pytest.mark.slow
+def test_predictions_are_those_of_the_mixture(pool):
+    members, weights, rows = pool.members_, pool.member_weights_, X[:16]
+    assert len(members) == 3 and np.count_nonzero(weights) > 1 and weights.sum() == pytest.approx(1)
+    assert members[0].idata_ is pool.idata_ and members[0].model_ == pool.model_
+    means = [member.predict(rows) for member in members]
+    np.testing.assert_allclose(pool.predict(rows), weights @ means, atol=1e-5)
+    densities = np.exp([member.log_predictive_density(rows, Y[:16]) for member in members])
+    found = pool.log_predictive_density(rows, Y[:16])
+    np.testing.assert_allclose(found, np.log(weights @ densities), atol=1e-4)
+
+    def share_below(member, points):
+        sigma = member.idata_.posterior["sigma"].values.reshape(-1, 1) * member._scales[0].spread
+        return stats.norm.cdf(points, member.predict_draws(rows), sigma).mean(axis=0)
+
+    quantiles = pool.predict_quantiles(rows, 0.9)
+    np.testing.assert_allclose(
+        weights @ [share_below(m, quantiles) for m in members], 0.9, atol=1e-4
+    )
+
+
+@pytest.mark.slow
+def test_the_report_claims_no_single_posterior(pool):
+    report = pool.convergence_report()
+    assert report.stable and not report.converged and not report.misfits
+    assert report.model_check.num_rows == 200 and "average of posteriors" in " ".join(
+        str(report).split()
+    )
+    assert [member.convergence_report().exact for member in pool.members_] == [True, True, False]
+    assert pool.feature_relevance().index[0] == "dose"
+
+
+@pytest.mark.slow
+def test_a_member_that_failed_or_predicts_badly_gets_no_weight(pool):
+    first, second, third = pool._pool.members
+    rows = pool._training_rows()
+    lost = third.idata.copy()
+    lost.posterior["b3"].values[:] += 5
+    assert pooled([first, second, third._replace(idata=lost)], rows).weights[2] == 0
+    stuck = bnn.diagnostics.checks.with_obstacle(first.report(), "it is stuck", "stuck")
+    failed = first._replace(idata=bnn.diagnostics.checks.remember(first.idata, stuck))
+    without = pooled([failed, second, third], rows)
+    assert without.weights[0] == 0 and "it is stuck" in without.verdict.members[0]
+
+
+@pytest.mark.slow
+def test_copies_files_and_checkpoints_keep_the_pool(pool, tmp_path):
+    small, expected = pool.compact(), pool.predict(X)
+    assert np.abs(small.predict(X) - expected).mean() < 0.02 > small.compaction_error_ / 3
+    for original in (pool, small):
+        bnn.save(original, tmp_path / "fit.nc")
+        for copy in (bnn.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(original))):
+            np.testing.assert_array_equal(copy.predict(X), original.predict(X))
+            assert str(copy.convergence_report()) == str(original.convergence_report())
+            assert copy.members_[2].hidden_layer_sizes == (32, 32)
+    np.testing.assert_array_equal(clone(pool).fit(X, Y).predict(X), expected)
+    pool.to_onnx(tmp_path / "fit.onnx")
+    scored = onnxruntime.InferenceSession(tmp_path / "fit.onnx").run(
+        None, {k: X[k].to_numpy() for k in X}
+    )
+    np.testing.assert_allclose(scored, small.predict(X, return_std=True), atol=1e-4)
+    change = pool.contrast(X, "dose", 0.0, 1.0).iloc[0]
+    assert change["lower"] - 0.2 < 3 < change["upper"] + 0.2 and 0 < change["mcse"] < 0.05
+
+
+def test_stacking_finds_the_mixture_and_stays_even_on_few_rows():
+    y = np.r_[RNG.normal(0, 1, 3000), RNG.normal(5, 1, 1000)]
+    densities = stats.norm.logpdf(y, [[0], [5], [50]])
+    np.testing.assert_allclose(
+        stacking_weights(densities, np.ones(4000)), [0.75, 0.25, 0], atol=0.01
+    )
+    assert stacking_weights(densities[:2, :4], np.ones(4))[1] > 0.35
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "samplers"),
+    [
+        ({}, 900, ["sequential_hmc", "sequential_hmc", "minibatch"]),
+        ({}, 10_000, ["sequential_hmc", "minibatch"]),
+        ({}, 50_000, ["minibatch"]),
+        ({"pool": False}, 900, ["auto"]),
+        ({"prior_variance": np.ones(3)}, 900, ["auto"]),
+        ({"num_chains": 2}, 900, ["auto"]),
+        ({"hidden_layer_sizes": ()}, 50_000, ["auto"]),
+        ({"until": "converged"}, 50_000, ["auto"]),
+        ({"sampler": "nuts"}, 50_000, ["nuts"]),
+    ],
+)
+def test_an_explicit_argument_gives_one_fit(options, rows, samplers):
+    recipes = choose_members(regressor(**options).get_params(), rows)
+    assert [recipe.params["sampler"] for recipe in recipes] == samplers
+
+
+def test_members_share_a_time_limit():
+    recipes = choose_members(regressor(max_seconds=40).get_params(), 900)
+    limits = [recipe.params["max_seconds"] for recipe in recipes]
+    assert limits == sorted(limits) and limits[-1] == pytest.approx(40)
+
+
+def test_bins_set_off_a_repeated_value_and_make_a_brownian_motion():
+    table = pd.DataFrame({"x": np.where(np.arange(4000) < 1000, 0.0, RNG.normal(size=4000))})
+    encoding = Encoding.fit(table, True)
+    rows = encoding.batch(table, True)
+    inputs = rows.numbers[encoding.ordered_inputs()[0]]
+    knots = np.array(quantile_knots(encoding, rows, 8)[encoding.ordered_inputs()[0]])
+    assert (np.abs(knots - inputs[0]) < 0.3).sum() >= 3
+    ramps = Ramps.between((tuple(np.linspace(0, 1, 17)),)).appended_to(RNG.random((1, 4000), "f4"))[
+        1:
+    ]
+    assert np.abs(ramps.mean(axis=1)).max() < 0.03
+    assert (ramps**2).sum(axis=0).mean() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("knots", [[[0, 1]], [[1, 0], []], [[0], []], [[0, np.nan], []]])
+def test_bad_knots_are_refused(knots):
+    with pytest.raises(ValueError, match=r"knots.*increasing"):
+        bnn.MLP([2, 3, 1], knots=knots)
+
+
+def test_too_large_a_table_is_refused_at_once():
+    table = np.broadcast_to(0.0, (MOST_CELLS // 100 + 1, 100))
+    with warnings.catch_warnings(action="error"), pytest.raises(ValueError, match="limit is"):
+        bnn.BNNClassifier().fit(table, [0, 1])
