@@ -103,8 +103,8 @@ def test_hopeless_runs_are_refused_before_sampling(monkeypatch):
             walk(model, *args)
 
 
-def test_a_late_failure_hands_back_the_draws(walk, walked, monkeypatch):
-    right = run.build
+def test_a_late_failure_hands_back_the_draws(walk, monkeypatch):
+    right, walked = run.build, walk()
 
     def fail_after_the_trial(problem, kernel, settings, *rest):
         return 1 / 0 if settings else right(problem, kernel, settings, *rest)

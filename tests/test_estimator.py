@@ -211,7 +211,7 @@ def test_settings_by_layer_still_say_how_deep_the_network_is():
 def test_advice_names_only_the_estimators_arguments():
     known = set(small().get_params())
     for cause in set(advice._ADVICE) - {"no model"}:
-        text = advice.advice(cause, "estimator")
+        text = re.sub(r"'\w+'", "", advice.advice(cause, "estimator"))  # without the values
         assert set(re.findall(r"\w+_\w+|\w+(?==)", text)) <= known and "(" not in text
 
 

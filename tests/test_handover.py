@@ -151,7 +151,7 @@ def test_onnx_and_contrasts_cover_each_kind_of_target(kind, options, y, tmp_path
 
 
 def test_onnx_refuses_numbers_written_as_text(tmp_path):
-    table = pd.DataFrame({"price": [f"${1000 + k:,}" for k in range(ROWS)]})
+    table = pd.DataFrame({"price": [f"${1000 + k:,}.50" for k in range(ROWS)]})
     fit = bnn.BNNClassifier((), hierarchical=False, **ROUGH).fit(table, SIGNAL > 1)
     with pytest.raises(ValueError, match=r"'price'.*pd.to_numeric"):
         fit.to_onnx(tmp_path / "fit.onnx")

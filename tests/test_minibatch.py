@@ -125,7 +125,7 @@ def with_g_prior(x, y):
         (with_g_prior, "prior depends"),
     ],
 )
-def test_dependent_rows_are_refused(model, cause, quick_compiles):
+def test_dependent_rows_are_refused(model, cause, quick_compiles, rank_promotion):
     with pytest.raises(ValueError, match=f"independent rows.*{cause}.*SequentialHMC"):
         bnn.sample(bnn.SGHMC(model), X[:90, 0], Y[:90])
     with pytest.raises(ValueError, match=cause):

@@ -130,6 +130,11 @@ def test_an_explicit_argument_gives_one_fit(options, rows, samplers):
     assert [recipe.params["sampler"] for recipe in recipes] == samplers
 
 
+def test_rare_levels_keep_the_exact_sampler():
+    (recipe,) = choose_members(regressor().get_params(), 30_000, num_levels=9000)
+    assert recipe.params["sampler"] == "auto"
+
+
 def test_members_share_a_time_limit():
     recipes = choose_members(regressor(max_seconds=40).get_params(), 900)
     limits = [recipe.params["max_seconds"] for recipe in recipes]

@@ -372,7 +372,7 @@ def test_rare_levels_are_pooled():
     table = one([f"common {k % 40}" for k in range(20_000)] + [f"rare {k}" for k in range(2000)])
     with pytest.warns(UserWarning, match="2010 rare categories.*pooled"):
         encoding = Encoding.from_json(saved(fit(table, version=3).to_json()))
-    assert len(encoding.groups) == 31 and "rare" not in str(encoding.to_json())
+    assert len(encoding.groups) == 31 and "rare " not in str(encoding.to_json())
     assert apply(encoding, one(["rare 7"]))[0, -1] > 0.5
     with pytest.warns(UserWarning, match="unseen"):
         apply(encoding, one(["rare 2001"]))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats as distributions
 
+from bnn_ppl.data.spacing import evenly_spaced
 from bnn_ppl.diagnostics.evidence import evidence_ceiling
 from bnn_ppl.diagnostics.labelled import as_array
 from bnn_ppl.diagnostics.missed import missed_mass
@@ -21,7 +22,7 @@ from bnn_ppl.models.generic.problem import LARGE_WEIGHTS, Problem
 from bnn_ppl.results.groups import site_values, to_groups
 from bnn_ppl.results.metadata import parameter_names, read_metadata, stored_data, with_metadata
 
-_FEWEST_DRAWS = 8
+_FEWEST_DRAWS, _MOST_PARAMETERS = 8, 1000
 _STUCK_SHARE = 0.01
 # The log-likelihood drifts if its halves differ by this many of its standard deviations,
 _DRIFT = 1.5
@@ -56,7 +57,9 @@ def check_chains(
     if predictors:
         report = compare_predictions(report, predictors, sites)
     if not report.decisive:
-        report = replace(report, decisive={"parameters": mixing(draws)})
+        # A large network whose predictions fail is not worth minutes of ranking every weight.
+        some = draws[..., evenly_spaced(dim, _MOST_PARAMETERS)] if predictors else draws
+        report = replace(report, decisive={"parameters": mixing(some)})
     if log_likelihood is not None:
         log_likelihood = log_likelihood.reshape(chains, size)
         report = replace(

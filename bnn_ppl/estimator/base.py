@@ -253,19 +253,21 @@ class BNNEstimator(Handover, BaseEstimator):
         rows = given.joined() if is_few and not params["log_likelihood"] else given
         arguments = {"outputs": given.target[0].size, "levels": encoding.level_counts}
         arguments |= self._fit_targets(rows)
-        recipes, runs = choose_members(params, rows.num_rows), []
+        num_levels, runs = sum(encoding.level_counts), []
+        recipes = choose_members(params, rows.num_rows, num_levels, arguments.get("likelihood"))
         for k, recipe in enumerate(recipes):
             knots = quantile_knots(encoding, rows, count_bins(recipe.params))
             model = make_network(recipe.params, encoding.scale_groups, knots=knots, **arguments)
             self._pool = Pool((Member(model, None),))  # scaling the targets needs the likelihood
-            problem = network_problem(model, self._on_scale(rows))
+            on_scale = self._on_scale(given)  # first, so that an error names the user's own row
+            problem = network_problem(model, on_scale if rows is given else self._on_scale(rows))
             problem.columns = {"x": encoding.feature_names()}
             runs.append(plan_run(recipe, problem, (seed + k) % 2**32, began))
         fits, members = run_chains(runs, wants_verdict=True), []
 
         original = runs[0].problem
         if rows is not given:
-            original = network_problem(original.model, self._on_scale(given))
+            original = network_problem(original.model, on_scale)
         names, slopes = {"row": labels, "output": self._output_names()}, self._log_slopes(given)
         for recipe, fit in zip(recipes, fits, strict=True):
             model = fit.problem.model

@@ -49,7 +49,7 @@ _STEPS = (16, 256)
 # In regression a few chains give intervals that are too narrow, so spare time buys more of them.
 _TARGET_ERROR_GOAL = 0.55
 # A member whose error is still too large for the pool may take so many more seconds.
-_MEMBER_OVERTIME = 6.0
+_MEMBER_OVERTIME = 4.0
 # Minibatches spend their time on one stage of four chains, and may take this much more if unstable.
 _MINIBATCH_PACE, _OVERTIME = Pace(40, first_check=32, max_samples=500), 1.4
 

@@ -19,6 +19,10 @@ _MANY_ROWS, _MANY_FOR_A_LINE = 8000, 200_000
 JOINED_ROWS = _MANY_FOR_A_LINE  # from here on, equal rows are not worth looking for
 # From so many rows, one wide network makes better use of the time than a pool.
 _POOLED_ROWS = 20_000
+# Any other takes several times as long a row, and so takes minibatches alone from `_MANY_ROWS`.
+_QUICK_LIKELIHOODS = (None, "normal", "student_t")
+# With fewer rows for each level, most batches miss a level, and its effect is learned too slowly.
+_ROWS_A_LEVEL = 20
 # Less time than this would go to compiling the members.
 _POOLED_SECONDS = 15.0
 _OVERHEAD_SECONDS = 8.0
@@ -48,14 +52,21 @@ class Recipe(NamedTuple):
     settings: Mapping[str, Any] = {}  # the arguments in which it differs from its pool
 
 
-def choose_members(params: Mapping[str, Any], num_rows: int) -> list[Recipe]:
-    """List the fits that an estimator's parameters ask for, on so many rows."""
+def choose_members(
+    params: Mapping[str, Any], num_rows: int, num_levels: int = 0, likelihood: str | None = None
+) -> list[Recipe]:
+    """List the fits that an estimator's parameters ask for, on so many rows and level effects."""
     one_of("sampler", params["sampler"], SAMPLERS)
     one_of("pool", params["pool"], (True, False))
     allowed = params["max_seconds"]
     allowed = None if allowed is None else number_between("max_seconds", allowed)
-    if not _may_pool(params) or num_rows >= _POOLED_ROWS or (allowed or np.inf) < _POOLED_SECONDS:
-        own = {**params, "sampler": _sampler(params, num_rows)}
+    has_rare_levels = num_rows < _ROWS_A_LEVEL * num_levels and num_rows < _MANY_FOR_A_LINE
+    most_rows = _POOLED_ROWS if likelihood in _QUICK_LIKELIHOODS else _MANY_ROWS
+    if not _may_pool(params) or num_rows >= most_rows or (allowed or np.inf) < _POOLED_SECONDS:
+        own = {
+            **params,
+            "sampler": params["sampler"] if has_rare_levels else _sampler(params, num_rows),
+        }
         seconds = _usual_seconds(own["sampler"], num_rows)
         return [Recipe(own, _sampling_seconds(allowed) if allowed else seconds)]
     members = _MANY_ROWS_POOL if num_rows >= _MANY_ROWS else _FEW_ROWS_POOL
@@ -89,12 +100,12 @@ def _sampler(params: Mapping[str, Any], num_rows: int) -> str:
 
 def _usual_seconds(sampler: str, num_rows: int) -> float:
     if sampler == "minibatch":
-        return float(np.interp(num_rows, [1000, 20_000, 100_000, 1e6], [8, 30, 30, 130]))
-    return float(np.clip(38 * num_rows / 5000, 38, 200))
+        return float(np.interp(num_rows, [1000, 20_000, 100_000, 1e6], [8, 24, 24, 120]))
+    return float(np.clip(38 * num_rows / 5000, 38, 100))
 
 
 def _pool_seconds(num_rows: int) -> float:
-    return float(np.interp(num_rows, [500, 1000, 5000, 10_000], [4, 10, 22, 44]))
+    return float(np.interp(num_rows, [500, 1000, 5000, 10_000], [4, 8, 16, 40]))
 
 
 def _sampling_seconds(allowed: float) -> float:

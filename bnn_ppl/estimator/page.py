@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnn_ppl import plots
 from bnn_ppl._version import __version__
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
+from bnn_ppl.plots import explanations
 from bnn_ppl.plots.check import draw_panel
 from bnn_ppl.plots.style import as_png
 
@@ -55,7 +55,12 @@ def render_page(
         "<p>How far the prediction moves when a column takes another row's value. Bars are 90% "
         "credible intervals.</p>",
         _grid(
-            [_figure(lambda ax: plots.relevance(relevance, ax=ax), "The columns that matter most")]
+            [
+                _figure(
+                    lambda ax: explanations.relevance(relevance, ax=ax),
+                    "The columns that matter most",
+                )
+            ]
         ),
         f"<h2>Main effects{_TRAINING}</h2>",
         "<p>The mean prediction when every row has one value of a column, with 90% credible bands. "
@@ -101,7 +106,9 @@ def _panel(panel: Any) -> str:
 
 
 def _effect(table: pd.DataFrame) -> str:
-    return _figure(lambda ax: plots.effect(table, ax=ax), f"The effect of {table.index.name}")
+    return _figure(
+        lambda ax: explanations.effect(table, ax=ax), f"The effect of {table.index.name}"
+    )
 
 
 def _figure(draw: Callable[[Any], Any], caption: str) -> str:

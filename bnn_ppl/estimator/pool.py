@@ -194,7 +194,7 @@ class PooledPredictor(Predictor):
             numbers, order = np.sort(draws["draw"]), draws["draw"].argsort().argsort()
         parts, first = [], 0
         for predictor, own in self.members:
-            size = len(own["b1"])
+            size = len(next(iter(own.values())))
             asked = numbers[(first <= numbers) & (numbers < first + size)] - first
             if not np.array_equal(asked, np.arange(size)):
                 own = {name: values[asked] for name, values in own.items()}

@@ -81,8 +81,8 @@ def get_samples(idata: Any, group_by_chain: bool = False) -> dict[str, np.ndarra
 
     Examples
     --------
-    >>> sorted(bnn.get_samples(idata))
-    ['W1', 'b1']
+    >>> bnn.get_samples(idata)["b1"].ndim
+    2
     """
     data = get_group(idata, "posterior")
     if group_by_chain or not {"chain", "draw"} <= set(data.dims):
