@@ -13,7 +13,9 @@ import bnn_ppl as bnn
 from bnn_ppl.data.batch import Batch
 from bnn_ppl.estimator.likelihoods import candidates
 from bnn_ppl.estimator.pilot import choose_likelihood
-from bnn_ppl.models.families.scale import outlying
+from bnn_ppl.estimator.units import Units
+from bnn_ppl.models.families.laws import Law, Part
+from bnn_ppl.models.families.scale import TargetScale, outlying
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::bnn_ppl.ConvergenceWarning"),
@@ -211,3 +213,10 @@ def test_levels_match_a_mixed_model_and_unseen_ones_are_covered(tmp_path):
         lower, upper = regressor.predict_interval(new[:1])[0]
     spread = np.sqrt(mixed.cov_re.iloc[0, 0] + mixed.scale)
     assert upper - lower == pytest.approx(2 * 1.645 * spread, rel=0.12)
+
+
+def test_a_rare_far_component_cannot_blow_up_a_bent_mean():
+    units = Units([TargetScale(0.0, 1.0, 0.0, 1.0, -3.0, 3.0)])
+    one = np.ones((1, 1))
+    parts = (Part("norm", (one, 0.01 * one), one), Part("norm", (200 * one, one), 1e-6 * one))
+    assert units._bent_moments(Law(parts))[0].item() == pytest.approx(np.sinh(1), rel=1e-3)

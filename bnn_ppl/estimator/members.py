@@ -84,6 +84,11 @@ def choose_members(
     return recipes
 
 
+def is_large(params: Mapping[str, Any], num_rows: int) -> bool:
+    """Tell whether "auto" takes minibatches for so many rows."""
+    return params["sampler"] == "auto" and _sampler(params, num_rows) == "minibatch"
+
+
 def _may_pool(params: Mapping[str, Any]) -> bool:
     is_unset = (np.ndim(params[k]) == 0 and params[k] == value for k, value in _UNSET.items())
     return all(is_unset) and params["until"] != "converged" and not resumes_older_run(params)

@@ -12,6 +12,7 @@ from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.frames import column_names
 from bnn_ppl.estimator.defaults import resumes_older_run
 from bnn_ppl.estimator.likelihoods import bend_suits_a_line, prepared
+from bnn_ppl.estimator.members import is_large
 from bnn_ppl.estimator.numeric import NumericEstimator
 from bnn_ppl.estimator.pilot import choose_likelihood
 from bnn_ppl.models.families import FAMILIES, Normal
@@ -167,6 +168,9 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
             chosen = choose_likelihood(
                 rows.joined().weighted(), may_bend, varies is True, is_linear
             )
+            # On minibatches its components do not settle, and a normal gives the better mean.
+            if chosen.likelihood == "normal_mixture" and is_large(params, rows.num_rows):
+                chosen = prepared("normal", rows, [False] * len(may_bend))
         if varies == "auto":
             # An explicit negative binomial has always had one concentration for all rows.
             varies = FAMILIES[chosen.likelihood]().has_spread and likelihood != "negative_binomial"

@@ -58,11 +58,13 @@ class Units:
         # A bent Student-t has no mean, so noise far beyond the training range is cut off.
         ends = [(s.low, s.high) if s.knee else (-np.inf, np.inf) for s in self.scales]
         low, high = np.squeeze(ends).T
-        centre = self.decode(law.parts[0].arguments[-2])
+        shares = [1.0 if part.weight is None else part.weight for part in law.parts]
+        # The prediction as a whole may lie beyond the range, but no rare component by itself.
+        middle = sum(w * part.arguments[-2] for w, part in zip(shares, law.parts, strict=True))
+        centre, least, most = self.decode(middle), np.minimum(low, middle), np.maximum(high, middle)
         first, second = np.zeros((2, *centre.shape))
-        for part in law.parts:
-            (loc, scale), share = part.arguments[-2:], 1.0 if part.weight is None else part.weight
-            least, most = np.minimum(low, loc), np.maximum(high, loc)
+        for share, part in zip(shares, law.parts, strict=True):
+            loc, scale = part.arguments[-2:]
             for node, weight in zip(_standard_nodes(part), _NODE_WEIGHTS, strict=True):
                 offset = self.decode(np.clip(loc + scale * node, least, most)) - centre
                 first += share * weight * offset

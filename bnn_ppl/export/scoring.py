@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -134,10 +135,10 @@ def _bent_moments(parts: list[tuple[Value, ...]], scorer: Scorer) -> tuple[Value
     low = np.where(is_bent, _by_target(scorer, "low"), -math.inf)
     high = np.where(is_bent, _by_target(scorer, "high"), math.inf)
     first = second = parts[0][0].graph.constant(0.0)
+    middle = reduce(Value.__add__, [share * loc for loc, _, share in parts])
+    least, most = middle.op("Min", low), middle.op("Max", high)
     for (loc, scale, share), own in zip(parts, nodes, strict=True):
-        z = (loc + scale * own.transpose(0, 2, 1)[..., None]).clip(
-            loc.op("Min", low), loc.op("Max", high)
-        )
+        z = (loc + scale * own.transpose(0, 2, 1)[..., None]).clip(least, most)
         bent = z * _by_target(scorer, "spread") + _by_target(scorer, "centre")
         power = bent.clip(-300.0, 300.0).op("Exp")
         offset = (power - power.graph.op("Div", 1.0, power)) * (knee / 2)

@@ -56,7 +56,7 @@ class SGHMC(Kernel):
     Each step uses a random batch of rows. The noise of its gradient is measured and subtracted
     from the noise that is injected, so that the chain runs at temperature 1. That needs a step
     for each direction, which the kernel learns in the noise's own eigenbasis. An `MLP` then moves
-    the scales of its inputs with the weights held fixed.
+    its learned scales with the weights held fixed.
 
     It is not exact: there is no accept test, so a fit can be stable but never converged. The
     recorded log-likelihood is estimated from 2,048 fixed rows. An iteration that diverges is
@@ -172,8 +172,7 @@ class SGHMC(Kernel):
         start = (state.point.position, rotation.into(tuning.basis, state.momentum), tuning)
         position, momentum, tuning = lax.fori_loop(0, self._num_legs, leg, start)
         momentum, point = rotation.out_of(tuning.basis, momentum), self.evaluate(target, position)
-        # Later layers run a little cold, and this move would shrink their scales without end.
-        rescaled = target.rescale_inputs(random.fold_in(key, 2**32 - 1), point, now.is_warming)
+        rescaled = target.rescale_roughly(random.fold_in(key, 2**32 - 1), point, now.is_warming)
         point = choose(now.is_early, point, rescaled)
 
         diverging = _has_diverged(target, state.point, point, tuning)

@@ -97,10 +97,16 @@ def learn(
     rate = 1 / jnp.minimum(1 + legs_done / 4, jnp.where(now.is_warming, *_MEMORY))
     # The true gradient changes smoothly, so its second differences leave only the noise.
     noise = (gradients[2:] - 2 * gradients[1:-1] + gradients[:-2]) / math.sqrt(6)
-    return tuning._replace(
-        basis=rotation.learn(tuning.basis, noise, rate / 2),
-        squares=tuning.squares + rate * (_mean_square(gradients) - tuning.squares),
-        noise=tuning.noise + rate * (_mean_square(noise) - tuning.noise),
+
+    def updated(old: Array, values: Array) -> Array:
+        new = _mean_square(values)
+        # The first gradients can be millions of times too large, and must be forgotten at once.
+        old = jnp.where(now.is_early, jnp.minimum(old, _SURGE[0] * new), old)
+        return old + rate * (new - old)
+
+    basis = rotation.learn(tuning.basis, noise, rate / 2)
+    return Tuning(
+        basis, updated(tuning.squares, gradients), updated(tuning.noise, noise), tuning.step_size
     )
 
 

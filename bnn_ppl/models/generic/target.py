@@ -116,8 +116,8 @@ class Target:
         """Move the prior's scales, and leave the likelihood as it is."""
         return point
 
-    def rescale_inputs(self, key: Array, point: Point, is_forced: Array) -> Point:
-        """Move only the scales of the weights on the inputs, as `rescale` would.
+    def rescale_roughly(self, key: Array, point: Point, is_forced: Array) -> Point:
+        """Give `rescale` for a chain that is not exact.
 
         Warm-up may force the move, which is then not exact but can come from afar.
         """

@@ -93,9 +93,13 @@ class MLPTarget(Target):
         """Move the learned scales, and leave the weights as they are."""
         return self._rescaled(self._prior.scales, key, point, False)
 
-    def rescale_inputs(self, key: Array, point: Point, is_forced: Array) -> Point:
-        """Move the scales of the first layer and of the levels."""
-        later = {site.name for layer in self._network.layers[1:] for site in layer[:2]}
+    def rescale_roughly(self, key: Array, point: Point, is_forced: Array) -> Point:
+        """Move the scales; on few rows, only those of the first layer and of the levels.
+
+        Minibatches leave later layers a little cold: a scale that data hold weakly would shrink.
+        """
+        skipped = self._network.layers[1:] if self.num_rows < self.dim / 2 else ()
+        later = {site.name for layer in skipped for site in layer[:2]}
         scales = [scale for scale in self._prior.scales if not later & set(scale.multiplies)]
         return self._rescaled(scales, key, point, is_forced)
 
