@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
+SLOW ?= slow
 BIN := $(VENV)/bin
 # The tests run on fixed versions, so that another project's release cannot break them unseen.
 PINS := .ci/constraints.txt
@@ -18,7 +19,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --ignore tests/test_docs.py -m 'not slow' $(TESTS)
 
 test-slow: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile -m slow $(TESTS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile -m '$(SLOW)' $(TESTS)
 
 test-docs: $(VENV)/.has-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) tests/test_docs.py

@@ -15,6 +15,7 @@ def table(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_interrupted_reproduction_continues(tmp_path, monkeypatch, capsys):
     started, table_row = [], experiments.table_row
 

@@ -214,6 +214,7 @@ os.wait()
 """
 
 
+@pytest.mark.slow
 def test_the_default_device_is_used_and_a_fork_is_refused():
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     devices, error = output_of(python("-c", IN_A_FORK, env=flags)).splitlines()

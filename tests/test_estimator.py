@@ -87,6 +87,7 @@ def test_scikit_learn_checks_of_the_default_model(kind, check):
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
 @pytest.mark.slow
+@pytest.mark.long
 def test_tempering_keeps_its_small_network_and_converges_on_wine():
     x, y = load_wine(return_X_y=True, as_frame=True)
     x, x_test, y, y_test = train_test_split(x, y, test_size=0.33, random_state=0, stratify=y)
@@ -97,6 +98,7 @@ def test_tempering_keeps_its_small_network_and_converges_on_wine():
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_defaults_come_near_the_true_probabilities():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(800, 4))).assign(soil=rng.choice(["clay", "sand"], 800))

@@ -39,6 +39,7 @@ def test_vectorized_thinned_chains_convert(name):
 
 @pytest.mark.parametrize("name", ["metropolis", "power_posterior"])
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_pickled_run_continues_from_its_state(name):
     mcmc = MCMC(KERNELS[name](conjugate), num_warmup=50, num_samples=20, progress_bar=False)
     mcmc.run(jax.random.key(0), *CONJUGATE_ARGS)
@@ -52,6 +53,7 @@ def test_a_pickled_run_continues_from_its_state(name):
 
 @pytest.mark.usefixtures("rank_promotion")
 @pytest.mark.slow
+@pytest.mark.long
 def test_sequential_chains_on_a_simplex_with_the_progress_bar(monkeypatch):
     def shares(counts):
         p = numpyro.sample("p", dist.Dirichlet(jnp.ones(3)))
@@ -104,6 +106,7 @@ for method in ("parallel", "vectorized"):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_chains_spread_over_devices():
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     assert output_of(python("-c", ON_TWO_DEVICES, env=flags)).split() == ["2", "2"]

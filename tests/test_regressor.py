@@ -28,12 +28,14 @@ def small(**options):
 @pytest.mark.usefixtures("quick_compiles")
 @parametrize_with_checks([small()])
 @pytest.mark.slow
+@pytest.mark.long
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.filterwarnings("error::bnn_ppl.ConvergenceWarning")
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_defaults_find_what_matters_and_cover_varying_noise():
     def draw(rows):
         x = RNG.uniform(-2, 2, (rows, 20))
@@ -100,6 +102,7 @@ def test_a_skewed_target_has_one_consistent_distribution(likelihood, tmp_path):
     assert regressor.predict_draws(row).mean() == pytest.approx(mean[0])
 
 
+@pytest.mark.slow
 def test_counts_and_several_targets():
     counts = RNG.poisson(np.exp(1 + 0.5 * X["dose"]))
     regressor = small(likelihood="poisson").fit(X, counts)

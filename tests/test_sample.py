@@ -108,6 +108,7 @@ def test_numpyro_kernels_run(kernel, chains):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_accelerator_path_samples_the_same_posterior(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # vectorizes chains and rungs
     kernel = bnn.ParallelTempering(conjugate, num_rungs=3)
@@ -153,6 +154,7 @@ def test_requests_too_large_for_memory_are_refused(walk):
         walk(num_samples=10**9, log_likelihood=True)
 
 
+@pytest.mark.slow
 def test_many_fits_leak_nothing(walk):
     def footprint():
         gc.collect()

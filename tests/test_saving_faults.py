@@ -26,6 +26,7 @@ def is_untouched(path):
     return list(bnn.load(path)) == ["old"] and list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_a_full_disk_raises_and_the_process_lives(path):
     code = f"""
 import atexit, gc, os, resource, numpy as np, bnn_ppl as bnn

@@ -52,6 +52,7 @@ Y = (X @ [2.0, -1.0] + RNG.logistic(size=60) > 0).astype(int)
 ARGUMENTS = ([2, 30, 1], "tanh", 0.01)
 
 
+@pytest.mark.slow
 def test_its_posterior_is_that_of_plain_numpyro():
     def probabilities(model):
         idata = quiet_sample(bnn.SequentialHMC(model, max_num_steps=16), X, Y, num_samples=400)

@@ -87,7 +87,7 @@ def test_held_out_density_settles_a_doubt(y, chosen):
     ("likelihood", "y", "atom"),
     [
         ("zero_inflated_gamma", AMOUNTS, 0.0),
-        pytest.param("auto", SCORES, 0.7, marks=pytest.mark.slow),
+        pytest.param("auto", SCORES, 0.7, marks=[pytest.mark.slow, pytest.mark.long]),
         ("auto", RATINGS / 10, 0.5),
         ("rounded_normal", np.round(1000 + 0.2 * DOSE + 0.1 * NOISE, 1), 1000.3),
     ],
@@ -220,3 +220,5 @@ def test_a_rare_far_component_cannot_blow_up_a_bent_mean():
     one = np.ones((1, 1))
     parts = (Part("norm", (one, 0.01 * one), one), Part("norm", (200 * one, one), 1e-6 * one))
     assert units._bent_moments(Law(parts))[0].item() == pytest.approx(np.sinh(1), rel=1e-3)
+    noisy = Law((Part("norm", (one, np.inf * one)),))
+    assert np.isfinite(units._bent_moments(noisy)).all()

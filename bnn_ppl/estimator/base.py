@@ -128,7 +128,8 @@ class BNNEstimator(Handover, BaseEstimator):
             values = encoding.read(table, named)
         inputs = encoding.encode(values, len(table))
         given = Batch(inputs.numbers, targets, weights, inputs.extras | extras)
-        labels, notes = np.arange(len(table)) if index is None else index, ()
+        labels = np.arange(len(table)) if index is None else index
+        notes: tuple[str, ...] = ()
         if (is_outlier := fitted._outliers(given)).any():
             notes = outlier_notes(targets[is_outlier], labels[is_outlier])
             given, labels = given.take(~is_outlier), labels[~is_outlier]
@@ -227,7 +228,8 @@ class BNNEstimator(Handover, BaseEstimator):
         self._adopt(encoding, novelty, state["has_feature_names"])
         self._pool = restored_pool(state, idata)
         self._restore_targets(state)
-        vars(self).update({f"_{name}": state.get(name) for name in FOR_THE_PAGE})
+        for name in FOR_THE_PAGE:
+            setattr(self, f"_{name}", state.get(name))
         if "effects" in state:
             self._effects = np.array(state["effects"])
             self.compaction_error_ = state["compaction_error"]
@@ -265,7 +267,7 @@ class BNNEstimator(Handover, BaseEstimator):
             runs.append(plan_run(recipe, problem, (seed + k) % 2**32, began))
         fits, members = run_chains(runs, wants_verdict=True), []
 
-        original = runs[0].problem
+        original: Any = runs[0].problem
         if rows is not given:
             original = network_problem(original.model, on_scale)
         names, slopes = {"row": labels, "output": self._output_names()}, self._log_slopes(given)

@@ -14,10 +14,10 @@ from bnn_ppl.tables import Encoding
 # The samplers that suit only small networks keep a small one.
 _SMALL_SAMPLERS = ("tempering", "nuts", "metropolis")
 SAMPLERS = ("auto", "sequential_hmc", "minibatch", *_SMALL_SAMPLERS)
-_SMALL_NETWORK = {"width": 8, "depth": 1, "activation": "relu"}
+_SMALL_NETWORK: dict[str, Any] = {"width": 8, "depth": 1, "activation": "relu"}
 _CLASS_NETWORK = {"width": 16, "depth": 2, "activation": "smelu"}
 _TARGET_NETWORK = {"width": 16, "depth": 2, "activation": "tanh"}
-_WIDE_NETWORK = {"width": 64, "depth": 2, "activation": "relu"}
+_WIDE_NETWORK: dict[str, Any] = {"width": 64, "depth": 2, "activation": "relu"}
 _WIDE_BINS = 16
 # The checkpoints of these releases go on as they began.
 _RELEASE_WITHOUT_STEPS, _OLDER_RELEASES = "0.2.0", ("0.1.0", "0.2.0", "0.3.0")

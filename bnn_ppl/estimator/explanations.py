@@ -162,7 +162,9 @@ class Explanations(ABC):
         groups, index = contrasts.read_groups(by, X, encoding, rows.num_rows)
         shares = contrasts.shares_by_group(groups, rows.weight)
         first, second = (
-            self._group_means(encoding.with_column(rows, position, donors.take([k])), shares)
+            self._group_means(
+                encoding.with_column(rows, position, donors.take(slice(k, k + 1))), shares
+            )
             for k in (0, 1)
         )
         changes, name, labels = self._curves(second - first)

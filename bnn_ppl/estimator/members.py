@@ -28,9 +28,9 @@ _POOLED_SECONDS = 15.0
 _OVERHEAD_SECONDS = 8.0
 
 # Each member's arguments, and its share of the time.
-_SMOOTH = {"sampler": "sequential_hmc"}
-_STEPPED = {"sampler": "sequential_hmc", "num_bins": 8}
-_WIDE = {"sampler": "minibatch"}
+_SMOOTH: dict[str, Any] = {"sampler": "sequential_hmc"}
+_STEPPED: dict[str, Any] = {"sampler": "sequential_hmc", "num_bins": 8}
+_WIDE: dict[str, Any] = {"sampler": "minibatch"}
 # Its scales are fixed and high, so it suits many weak columns, and functions that are not smooth.
 _ROUGH = _WIDE | {
     "hidden_layer_sizes": (32, 32),

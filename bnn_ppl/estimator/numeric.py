@@ -128,7 +128,7 @@ class NumericEstimator(BNNEstimator):
         rows = Batch(rows.numbers, targets, extras=rows.extras | extras)
         is_outside = self.model_.family.is_outside(self._units.encode(targets))
         # The user did not choose an automatic likelihood, so a value that it lacks is no mistake.
-        possible = np.ones(len(targets), bool)
+        possible: Any = np.ones(len(targets), bool)
         if is_outside.any() and self.get_params().get("likelihood") == "auto":
             possible = ~is_outside.reshape(len(targets), -1).any(axis=1)
             warn(

@@ -33,7 +33,7 @@ def pooled(members: Sequence[Member], rows: Batch) -> Pool:
     is_sound = np.array([not report.failure for report in reports])
     is_sound[0] |= not is_sound.any()
     few, weights = _scored_rows(rows), np.zeros(len(members))
-    scores = [_left_out_density(members[k], few) for k in np.flatnonzero(is_sound)]
+    scores = [_left_out_density(members[k], few) for k in np.flatnonzero(is_sound).tolist()]
     weights[is_sound] = stacking_weights(np.array(scores), np.asarray(few.weight))
     pool = Pool.weighted(members, weights * (weights >= _LEAST_WEIGHT))
     counted = [report for report, repeats in zip(reports, pool.repeats, strict=True) if repeats]

@@ -60,11 +60,12 @@ class Units:
         low, high = np.squeeze(ends).T
         shares = [1.0 if part.weight is None else part.weight for part in law.parts]
         # The prediction as a whole may lie beyond the range, but no rare component by itself.
-        middle = sum(w * part.arguments[-2] for w, part in zip(shares, law.parts, strict=True))
+        middle: Any = sum(w * part.arguments[-2] for w, part in zip(shares, law.parts, strict=True))
         centre, least, most = self.decode(middle), np.minimum(low, middle), np.maximum(high, middle)
         first, second = np.zeros((2, *centre.shape))
         for share, part in zip(shares, law.parts, strict=True):
-            loc, scale = part.arguments[-2:]
+            # A noise head can overflow on an odd row, and infinity times the middle node is NaN.
+            loc, scale = part.arguments[-2], np.minimum(part.arguments[-1], 1e30)
             for node, weight in zip(_standard_nodes(part), _NODE_WEIGHTS, strict=True):
                 offset = self.decode(np.clip(loc + scale * node, least, most)) - centre
                 first += share * weight * offset
