@@ -22,7 +22,7 @@ test-slow: $(VENV)/.has-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile -m '$(SLOW)' $(TESTS)
 
 test-docs: $(VENV)/.has-dev
-	$(BIN)/pytest --numprocesses $(WORKERS) tests/test_docs.py
+	$(BIN)/pytest --numprocesses $(WORKERS) tests/test_docs.py $(TESTS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ def measure(case: str) -> dict[str, Any]:
 
     misfit._check = timed
     (x, y, options), began = wrong_model(case), time.process_time()
-    report = bnn.BNNRegressor(random_state=0, **options).fit(x, y).convergence_report()
+    report = bnn.BNNRegressor(pool=False, random_state=0, **options).fit(x, y).convergence_report()
     return {"fit": time.process_time() - began, "check": sum(spent), "misfits": report.misfits}
 
 

@@ -38,7 +38,7 @@ def fit(name: str, seed: int) -> dict[str, Any]:
     if not path.exists():
         x, y = simulate(name)
         kind = bnn.BNNClassifier if y.dtype == bool else bnn.BNNRegressor
-        estimator = kind(random_state=seed, progress_bar=False).fit(x[:ROWS], y[:ROWS])
+        estimator = kind(pool=False, random_state=seed, progress_bar=False).fit(x[:ROWS], y[:ROWS])
         if y.dtype == bool:
             prediction, unit = estimator.predict_proba(x[:ROWS])[:, 1], 1.0
         else:

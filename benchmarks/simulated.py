@@ -1,4 +1,4 @@
-"""The default BNNRegressor on simulated data, with noise that varies and 18 idle inputs."""
+"""One Student-t BNNRegressor on simulated data, with noise that varies and 18 idle inputs."""
 
 import argparse
 from typing import Any
@@ -23,7 +23,7 @@ def measure(inputs: int, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
     (x, y), (x_test, y_test) = draw(rng, 1000), draw(rng, 10_000)
     x, x_test = x[:, :inputs], x_test[:, :inputs]
-    regressor = bnn.BNNRegressor(random_state=seed).fit(x, y)
+    regressor = bnn.BNNRegressor(pool=False, likelihood="student_t", random_state=seed).fit(x, y)
     lower, upper = regressor.predict_interval(x_test).T
     covered = (lower <= y_test) & (y_test <= upper)
     scales = np.log(regressor.idata_.posterior["relevance"]).mean(["chain", "draw"]).to_series()

@@ -84,6 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["kinds", "treatment"])
     parser.add_argument("--studies", type=int, default=20)
+    parser.add_argument("--tables", nargs="+", default=[*SIMULATED, *TABLES])
     args = parser.parse_args()
     if args.part == "treatment":
         groups = [list(range(k, k + 5)) for k in range(0, args.studies, 5)]
@@ -94,7 +95,7 @@ def main() -> None:
         print(f"{runs['misfits'].map(bool).sum()} with a misfit; {set(runs['likelihood'])}.")
         return
     print_header("Table", "Likelihood", "Mean", "Predicted", "Intervals", "Misfits", "Stable", "s")
-    for name in (*SIMULATED, *TABLES):
+    for name in args.tables:
         run = recorded(__file__, name)
         print_row(
             name,

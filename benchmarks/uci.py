@@ -18,7 +18,7 @@ import bnn_ppl as bnn
 SPLITS = {"yacht": 20, "energy": 20, "concrete": 20, "kin8nm": 3, "power-plant": 3}
 
 
-def measure(folder: str, split: int) -> dict[str, Any]:
+def measure(folder: str, split: int, is_single: bool) -> dict[str, Any]:
     warnings.simplefilter("ignore")
 
     def read(name: str) -> np.ndarray:
@@ -28,7 +28,8 @@ def measure(folder: str, split: int) -> dict[str, Any]:
     x, y = data[:, read("index_features").astype(int)], data[:, int(read("index_target"))]
     train, test = (read(f"index_{part}_{split}").astype(int) for part in ("train", "test"))
     began = time.perf_counter()
-    regressor = bnn.BNNRegressor(random_state=0).fit(x[train], y[train])
+    options = {"pool": False, "likelihood": "student_t"} if is_single else {}
+    regressor = bnn.BNNRegressor(random_state=0, **options).fit(x[train], y[train])
     seconds, x, y = time.perf_counter() - began, x[test], y[test]
     lower, upper = regressor.predict_interval(x).T
     return {
@@ -45,6 +46,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", default=list(SPLITS))
     parser.add_argument("--splits", type=int, default=20, help="the most splits of each set")
+    parser.add_argument("--single", action="store_true", help="one Student-t posterior")
     args = parser.parse_args()
     print_header(
         "Set",
@@ -57,7 +59,9 @@ def main() -> None:
     )
     for name in args.sets:
         count = min(SPLITS[name], args.splits)
-        runs = pd.DataFrame([recorded(__file__, str(args.folder / name), k) for k in range(count)])
+        runs = pd.DataFrame(
+            [recorded(__file__, str(args.folder / name), k, args.single) for k in range(count)]
+        )
         scores = (f"{runs[k].mean():.3f} ± {runs[k].sem():.3f}" for k in ("rmse", "loss"))
         seconds = f"{runs['seconds'].mean():.0f} ({runs['seconds'].max():.0f})"
         stable = runs["is_stable"].sum()

@@ -48,6 +48,7 @@ def run_docstrings(names):
     assert runner.tries > 60 and not runner.failures
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(script, capsys):
     runpy.run_path(str(script), run_name="__main__")

@@ -81,7 +81,7 @@ def test_scikit_learn_checks(estimator, check):
     ],
 )
 def test_scikit_learn_checks_of_the_default_model(kind, check):
-    estimator = kind(num_warmup=40, num_samples=8, num_chains=1, random_state=0)
+    estimator = kind(num_warmup=40, num_samples=64, num_chains=1, random_state=0)
     getattr(estimator_checks, check)(kind.__name__, estimator)
 
 

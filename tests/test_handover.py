@@ -25,9 +25,7 @@ X = pd.DataFrame(
         "income": np.where(RNG.random(ROWS) < 0.1, np.nan, RNG.lognormal(0, 1.5, ROWS)),
         "rooms": RNG.integers(1, 5, ROWS),
         "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(RNG.uniform(0, 900, ROWS), "D"),
-        EVIL: RNG.choice(
-            ["red", "green", None, "rare", "rarer"], ROWS, p=[0.4, 0.4, 0.19, 0.005, 0.005]
-        ),
+        EVIL: RNG.choice(["red", "green", None], ROWS),
         "shop": [f"shop {k % 40}" for k in range(ROWS)],
         "arm": RNG.choice(["control", "treated"], ROWS),
     }

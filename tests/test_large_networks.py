@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bnn_ppl as bnn
+from bnn_ppl.kernels import hmc_tuning
 from bnn_ppl.models.dispatch import make_problem, make_target
 from bnn_ppl.models.generic import problem
 from bnn_ppl.models.mlp import rescaling
@@ -127,3 +128,11 @@ def test_a_large_state_is_written_seldom(tmp_path):
         .posterior["W1"]
         .equals(first.posterior["W1"])
     )
+
+
+def test_a_gradient_near_zero_by_chance_does_not_give_a_huge_step():
+    target = make_target(bnn.MLP([3, 1], prior_variance=1.0), (np.eye(3), np.array([0, 1, 1])), {})
+    position, now = jnp.zeros(4), hmc_tuning.phase(jnp.array(5), jnp.array(150))
+    first, squares = hmc_tuning.first_adaptation(position), jnp.array([1e-12, 1, 1, 1])
+    scale = hmc_tuning.adapt(target, first, now, position, squares, jnp.zeros(())).scale
+    assert 1 < scale[0] / scale[1] < 4

@@ -135,6 +135,11 @@ def test_rare_levels_keep_the_exact_sampler():
     assert recipe.params["sampler"] == "auto"
 
 
+def test_minibatches_cannot_be_asked_to_converge():
+    with pytest.raises(ValueError, match="until='converged' cannot be met"):
+        regressor(sampler="minibatch", until="converged").fit(X, Y)
+
+
 def test_members_share_a_time_limit():
     recipes = choose_members(regressor(max_seconds=40).get_params(), 900)
     limits = [recipe.params["max_seconds"] for recipe in recipes]

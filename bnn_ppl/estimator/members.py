@@ -58,6 +58,11 @@ def choose_members(
     """List the fits that an estimator's parameters ask for, on so many rows and level effects."""
     one_of("sampler", params["sampler"], SAMPLERS)
     one_of("pool", params["pool"], (True, False))
+    if params["sampler"] == "minibatch" and params["until"] == "converged":
+        raise ValueError(
+            "until='converged' cannot be met with sampler='minibatch', which is not exact. Use "
+            "until='stable', or sampler='sequential_hmc'."
+        )
     allowed = params["max_seconds"]
     allowed = None if allowed is None else number_between("max_seconds", allowed)
     has_rare_levels = num_rows < _ROWS_A_LEVEL * num_levels and num_rows < _MANY_FOR_A_LINE
@@ -69,7 +74,9 @@ def choose_members(
         }
         seconds = _usual_seconds(own["sampler"], num_rows)
         return [Recipe(own, _sampling_seconds(allowed) if allowed else seconds)]
-    members = _MANY_ROWS_POOL if num_rows >= _MANY_ROWS else _FEW_ROWS_POOL
+    members: Any = _MANY_ROWS_POOL if num_rows >= _MANY_ROWS else _FEW_ROWS_POOL
+    if likelihood not in _QUICK_LIKELIHOODS:  # under a log link, the rough prior overflows
+        members = ((_SMOOTH, 0.5), (_STEPPED, 0.5))
     seconds = _sampling_seconds(allowed) if allowed else _pool_seconds(num_rows)
     recipes, shares = [], np.cumsum([share for _, share in members]).tolist()
     for k, (settings, share) in enumerate(members):

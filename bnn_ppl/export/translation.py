@@ -45,6 +45,9 @@ _ELEMENTWISE: dict[str, Callable] = {
     "ge": _test("GreaterOrEqual"),
     "eq": _test("Equal"),
     "ne": lambda a, b: a.op("Equal", b).op("Not").cast(DOUBLE),
+    "and": lambda a, b: a * b,
+    "or": lambda a, b: a.op("Max", b),
+    "not": lambda a: a.op("Neg") + 1.0,
     "select_n": lambda which, no, yes: which.op("Greater", 0.5).op("Where", yes, no),
 }
 # These only move entries about, so running them on the entries' positions shows what they do.
@@ -71,7 +74,7 @@ def _run(graph: Graph, traced: Any, inputs: list[Any]) -> list[Any]:
     def read(variable: Any) -> Any:
         return variable.val if hasattr(variable, "val") else known[variable]
 
-    for equation in jaxpr.eqns:
+    for equation in _needed(jaxpr):
         operands, params = list(map(read, equation.invars)), equation.params
         if inner := params.get("jaxpr") or params.get("call_jaxpr"):
             results = _run(graph, inner, operands)
@@ -81,6 +84,16 @@ def _run(graph: Graph, traced: Any, inputs: list[Any]) -> list[Any]:
             results = jax.tree.leaves(equation.primitive.bind(*operands, **params))
         known |= zip(equation.outvars, results, strict=True)
     return list(map(read, jaxpr.outvars))
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """Leave out the equations that no output depends on, such as NumPyro's checks of arguments."""
+    wanted, needed = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if wanted & set(map(id, equation.outvars)):
+            wanted |= set(map(id, equation.invars))
+            needed.append(equation)
+    return needed[::-1]
 
 
 def _translated(graph: Graph, equation: Any, operands: list[Any]) -> list[Value]:

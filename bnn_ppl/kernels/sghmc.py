@@ -30,6 +30,7 @@ from bnn_ppl.runtime.checks import whole_number
 LEG = 32
 _RECENT_STEPS = 10
 _PROBE_ROWS = 2048
+_LEAST_STEP = 2.0**-30
 _TILE = 96
 
 
@@ -176,7 +177,9 @@ class SGHMC(Kernel):
         point = choose(now.is_early, point, rescaled)
 
         diverging = _has_diverged(target, state.point, point, tuning)
-        halved = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
+        halved = state.adapt_state._replace(
+            step_size=jnp.maximum(state.adapt_state.step_size / 2, _LEAST_STEP)
+        )
         point, momentum, tuning = choose(
             diverging, (state.point, jnp.zeros_like(momentum), halved), (point, momentum, tuning)
         )

@@ -47,7 +47,7 @@ def trace(
 
     Examples
     --------
-    >>> axes = bnn.plots.trace(model.flatten(idata.posterior), 0)
+    >>> ax = bnn.plots.trace(idata, "b1")
     """
     values, name = _series(draws, "posterior", parameter, index)
     if is_arviz(draws) and "warmup_posterior" in to_groups(draws):
@@ -127,7 +127,7 @@ def histograms(
 
     Examples
     --------
-    >>> axes = bnn.plots.histograms(model.flatten(idata.posterior), 0)
+    >>> ax = bnn.plots.histograms({"tempering": idata}, 1)
     """
     samples = {name: _coordinate(_flat(d), parameter).ravel() for name, d in draws.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(samples.values())), bins=70)

@@ -139,7 +139,7 @@ def decision_surface(
 
     Examples
     --------
-    >>> axes = bnn.plots.decision_surface(model, idata, data.x_train, data.y_train)
+    >>> axes = bnn.plots.decision_surface(model, idata, x=data.x_train, y=data.y_train)
     """
     import pandas as pd
 

@@ -14,6 +14,8 @@ from bnn_ppl.models.families.sites import Site, Sites
 
 # A noise head cannot go below this share of sigma, or it would collapse onto single rows.
 NOISE_FLOOR = 0.05
+# Past this output an odd row's spread would overflow, and its gradient be NaN.
+_WIDEST = 15.0
 
 
 class Normal(Family):
@@ -55,7 +57,9 @@ class StudentT(Normal):
 
 def spread_factor(heads: Heads) -> Array | float:
     """Give the factor by which a noise head, if there is one, widens each row's distribution."""
-    return NOISE_FLOOR + jnp.exp(heads["spread"]) if "spread" in heads else 1.0
+    if "spread" not in heads:
+        return 1.0
+    return NOISE_FLOOR + jnp.exp(jnp.minimum(heads["spread"], _WIDEST))
 
 
 class _StudentT(dist.StudentT):
