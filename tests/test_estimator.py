@@ -73,10 +73,14 @@ def test_scikit_learn_checks(estimator, check):
     ("kind", "check"),
     [
         (bnn.BNNClassifier, "check_sample_weight_equivalence_on_dense_data"),
-        (bnn.BNNClassifier, "check_fit_idempotent"),
-        (bnn.BNNClassifier, "check_methods_subset_invariance"),
-        (bnn.BNNRegressor, "check_sample_weight_equivalence_on_dense_data"),
-        (bnn.BNNRegressor, "check_regressors_train"),
+        pytest.param(bnn.BNNClassifier, "check_fit_idempotent", marks=pytest.mark.long),
+        pytest.param(bnn.BNNClassifier, "check_methods_subset_invariance", marks=pytest.mark.long),
+        pytest.param(
+            bnn.BNNRegressor,
+            "check_sample_weight_equivalence_on_dense_data",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(bnn.BNNRegressor, "check_regressors_train", marks=pytest.mark.long),
         (bnn.BNNRegressor, "check_estimators_pickle"),
     ],
 )

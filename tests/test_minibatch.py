@@ -54,6 +54,7 @@ def test_the_spread_is_right_in_every_direction_only_if_the_noise_is_subtracted(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_numpyros_mcmc_runs_it():
     mcmc = MCMC(bnn.SGHMC(linear, num_steps=32), num_warmup=60, num_samples=400, progress_bar=False)
     mcmc.run(jax.random.key(0), X[:3000], Y[:3000])

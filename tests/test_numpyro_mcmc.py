@@ -25,6 +25,7 @@ KERNELS = {
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.slow
+@pytest.mark.long
 def test_vectorized_thinned_chains_convert(name):
     options = {"num_chains": 3, "thinning": 2, "chain_method": "vectorized", "progress_bar": False}
     mcmc = MCMC(KERNELS[name](conjugate), num_warmup=300, num_samples=6001, **options)

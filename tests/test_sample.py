@@ -155,6 +155,7 @@ def test_requests_too_large_for_memory_are_refused(walk):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_many_fits_leak_nothing(walk):
     def footprint():
         gc.collect()

@@ -195,6 +195,7 @@ def test_relative_weights_warn():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_levels_match_a_mixed_model_and_unseen_ones_are_covered(tmp_path):
     import statsmodels.formula.api as smf
 
