@@ -254,7 +254,7 @@ class BNNEstimator(Handover, BaseEstimator):
         is_few = given.num_rows < JOINED_ROWS or params["sampler"] not in ("auto", "minibatch")
         rows = given.joined() if is_few and not params["log_likelihood"] else given
         arguments = {"outputs": given.target[0].size, "levels": encoding.level_counts}
-        arguments |= self._fit_targets(rows)
+        arguments |= self._fit_targets(rows) | {"num_rows": rows.num_rows}
         num_levels, runs = sum(encoding.level_counts), []
         recipes = choose_members(params, rows.num_rows, num_levels, arguments.get("likelihood"))
         for k, recipe in enumerate(recipes):

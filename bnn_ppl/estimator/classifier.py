@@ -26,7 +26,7 @@ class BNNClassifier(ClassifierMixin, BNNEstimator):
     ----------
     hidden_layer_sizes : int, sequence of int or "auto"
         Units per hidden layer. An empty tuple gives a linear model. "auto" is (16, 16); (64, 64)
-        for minibatches; or (8,) for the samplers that suit only small networks.
+        for minibatches, halved from 200,000 rows; or (8,) for the samplers of small networks.
     categorical_features : sequence of names or positions, optional
         Columns to read as categories whatever their type, such as integer codes.
     activation : str, callable or a sequence of them

@@ -19,6 +19,8 @@ _CLASS_NETWORK = {"width": 16, "depth": 2, "activation": "smelu"}
 _TARGET_NETWORK = {"width": 16, "depth": 2, "activation": "tanh"}
 _WIDE_NETWORK: dict[str, Any] = {"width": 64, "depth": 2, "activation": "relu"}
 _WIDE_BINS = 16
+# From so many rows, more passes over them are worth more than width.
+_NARROWER_ROWS = 200_000
 # The checkpoints of these releases go on as they began.
 _RELEASE_WITHOUT_STEPS, _OLDER_RELEASES = "0.2.0", ("0.1.0", "0.2.0", "0.3.0")
 
@@ -61,11 +63,17 @@ def count_bins(params: Mapping[str, Any]) -> int:
     return _WIDE_BINS if is_wide and _has_relevance(params) else 0
 
 
-def make_network(params: Mapping[str, Any], groups: list[int], outputs: int, **others: Any) -> MLP:
+def make_network(
+    params: Mapping[str, Any], groups: list[int], outputs: int, num_rows: int = 0, **others: Any
+) -> MLP:
     """Declare the network for an estimator's parameters and the groups of its inputs."""
     usual: dict[str, Any] = _TARGET_NETWORK if "likelihood" in others else _CLASS_NETWORK
     usual = _SMALL_NETWORK if _is_small(params) else usual
-    usual = _WIDE_NETWORK if params["sampler"] == "minibatch" else usual
+    if params["sampler"] == "minibatch":
+        # A link or a bend would exponentiate what unbounded units give for an odd row.
+        is_linked = others.get("likelihood") not in (None, "normal")
+        usual = _WIDE_NETWORK | ({"activation": "tanh"} if is_linked else {})
+        usual["width"] //= 2 if num_rows >= _NARROWER_ROWS else 1
     sizes, activation = params["hidden_layer_sizes"], params["activation"]
     if is_auto(sizes):
         # A setting that is given layer by layer says how many layers there are.

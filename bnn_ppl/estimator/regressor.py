@@ -27,7 +27,8 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
     Parameters
     ----------
     hidden_layer_sizes, activation, prior_variance, fan_in, hierarchical, relevance
-        As for `BNNClassifier`, but the activation "auto" is "tanh".
+        As for `BNNClassifier`, but the activation "auto" is "tanh", unless a normal is fitted
+        on minibatches.
     likelihood : str
         "auto" chooses one from the training target's values and, where they leave a doubt, by
         held-out density. Or name one of those in docs/models.md, such as "student_t".

@@ -31,6 +31,8 @@ LEG = 32
 _RECENT_STEPS = 10
 _PROBE_ROWS = 2048
 _LEAST_STEP = 2.0**-30
+# High first scales find interactions, but take too many passes over so many rows to come down.
+_PLAIN_START_ROWS = 200_000
 _TILE = 96
 
 
@@ -134,7 +136,9 @@ class SGHMC(Kernel):
         """Make the first state."""
         point = self._first_point(target, init_key, position)
         if position is None:
-            point = self.evaluate(target, target.first_position(point.position))
+            plain = jnp.where(target.late_coordinates(), 0.0, point.position)
+            is_long = target.num_rows >= _PLAIN_START_ROWS
+            point = self.evaluate(target, plain if is_long else target.first_position(plain))
         zeros = jnp.zeros(target.dim)
         return SGHMCState(
             i=jnp.zeros((), int),
