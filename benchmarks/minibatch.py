@@ -40,15 +40,16 @@ def speed(layers: list[int]) -> None:
         likelihood = textbook_labels(layers, theta, batch[0]).log_prob(batch[1]).mean()
         return TEXTBOOK_PRIOR.log_prob(theta).sum() + ROWS * likelihood
 
-    peer = blackjax.sghmc(jax.grad(density), num_integration_steps=1)
+    peer = blackjax.sgmcmc.diffusions.sghmc(0.01, 0.0)
 
     @jax.jit
-    def theirs(key: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        def step(theta: jax.Array, key: jax.Array) -> Any:
+    def theirs(key: jax.Array, x: jax.Array, y: jax.Array) -> Any:
+        def step(state: Any, key: jax.Array) -> Any:
             rows = random.randint(key, (BATCH,), 0, ROWS)
-            return peer.step(key, theta, (x[rows], y[rows]), 1e-6), None
+            return peer(key, *state, jax.grad(density)(state[0], (x[rows], y[rows])), 1e-6), None
 
-        return lax.scan(step, jnp.full(size, 0.01), random.split(key, STEPS))[0]
+        first = (jnp.full(size, 0.01), jnp.zeros(size))
+        return lax.scan(step, first, random.split(key, STEPS))[0]
 
     ours = jax.jit(lambda key, x, y: kernel.step(make_target(model, (x, y), {}), state, key))
     square, product = jnp.ones((1024, 1024)), jax.jit(lambda a: a @ a @ a @ a @ a)
