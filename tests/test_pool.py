@@ -12,8 +12,9 @@ from sklearn.base import clone
 
 import bnn_ppl as bnn
 from bnn_ppl.estimator.bins import quantile_knots
-from bnn_ppl.estimator.members import choose_members
-from bnn_ppl.estimator.pooling import pooled, stacking_weights
+from bnn_ppl.estimator.defaults import make_network
+from bnn_ppl.estimator.members import choose_members, takes_minibatches
+from bnn_ppl.estimator.pooling import least_squares_weights, pooled, stacking_weights
 from bnn_ppl.estimator.training import MOST_CELLS
 from bnn_ppl.models.mlp.ramps import Ramps
 from bnn_ppl.tables import Encoding
@@ -65,7 +66,7 @@ def test_the_report_claims_no_single_posterior(pool):
     assert report.model_check.num_rows == 200 and "average of posteriors" in " ".join(
         str(report).split()
     )
-    assert [member.convergence_report().exact for member in pool.members_] == [True, True, False]
+    assert all(member.convergence_report().exact for member in pool.members_)
     assert pool.feature_relevance().index[0] == "dose"
 
 
@@ -74,7 +75,7 @@ def test_a_member_that_failed_or_predicts_badly_gets_no_weight(pool):
     first, second, third = pool._pool.members
     rows = pool._training_rows()
     lost = third.idata.copy()
-    lost.posterior["b3"].values[:] += 5
+    lost.posterior["b1"].values[:] += 5
     assert pooled([first, second, third._replace(idata=lost)], rows).weights[2] == 0
     stuck = bnn.diagnostics.checks.with_obstacle(first.report(), "it is stuck", "stuck")
     failed = first._replace(idata=bnn.diagnostics.checks.remember(first.idata, stuck))
@@ -91,7 +92,7 @@ def test_copies_files_and_checkpoints_keep_the_pool(pool, tmp_path):
         for copy in (bnn.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(original))):
             np.testing.assert_array_equal(copy.predict(X), original.predict(X))
             assert str(copy.convergence_report()) == str(original.convergence_report())
-            assert copy.members_[2].hidden_layer_sizes == (32, 32)
+            assert copy.members_[2].hidden_layer_sizes == ()
     np.testing.assert_array_equal(clone(pool).fit(X, Y).predict(X), expected)
     pool.to_onnx(tmp_path / "fit.onnx")
     scored = onnxruntime.InferenceSession(tmp_path / "fit.onnx").run(
@@ -114,9 +115,11 @@ def test_stacking_finds_the_mixture_and_stays_even_on_few_rows():
 @pytest.mark.parametrize(
     ("options", "rows", "samplers"),
     [
-        ({}, 900, ["sequential_hmc", "sequential_hmc", "minibatch"]),
+        ({}, 900, ["sequential_hmc"] * 3),
         ({}, 10_000, ["sequential_hmc", "minibatch"]),
-        ({}, 50_000, ["minibatch"]),
+        ({}, 50_000, ["minibatch"] * 2),
+        ({}, 500_000, ["minibatch"]),
+        ({"pool": False}, 50_000, ["minibatch"]),
         ({"pool": False}, 900, ["auto"]),
         ({"prior_variance": np.ones(3)}, 900, ["auto"]),
         ({"num_chains": 2}, 900, ["auto"]),
@@ -126,13 +129,33 @@ def test_stacking_finds_the_mixture_and_stays_even_on_few_rows():
     ],
 )
 def test_an_explicit_argument_gives_one_fit(options, rows, samplers):
-    recipes = choose_members(regressor(**options).get_params(), rows)
+    recipes = choose_members(regressor(**options).get_params(), rows, likelihood="normal")
     assert [recipe.params["sampler"] for recipe in recipes] == samplers
 
 
 def test_rare_levels_keep_the_exact_sampler():
     (recipe,) = choose_members(regressor().get_params(), 30_000, num_levels=9000)
     assert recipe.params["sampler"] == "auto"
+    assert not takes_minibatches(regressor().get_params(), 30_000, 9000)
+
+
+@pytest.mark.parametrize(("asked", "spreads"), [("auto", ["auto", False]), (True, [True, True])])
+def test_a_member_has_a_constant_spread_only_if_the_user_left_that_open(asked, spreads):
+    params = bnn.BNNRegressor(heteroscedastic=asked).get_params()
+    recipes = choose_members(params, 50_000, likelihood="normal")
+    assert [recipe.params["heteroscedastic"] for recipe in recipes] == spreads
+
+
+def test_bounded_units_serve_a_bent_target_on_minibatches():
+    params = regressor(sampler="minibatch").get_params()
+    plain, bent = (make_network(params, [0], 1, is_bent=b, likelihood="normal") for b in (0, 1))
+    assert (plain.activation[0], bent.activation[0]) == ("relu", "tanh")
+
+
+def test_least_squares_weighs_independent_errors_by_their_precision():
+    errors = RNG.normal(size=(3, 20_000)) * [[1], [2], [1]] + [[0], [0], [30]]
+    found = least_squares_weights(errors, np.ones(20_000))
+    np.testing.assert_allclose(found, [0.8, 0.2, 0], atol=0.015)
 
 
 def test_minibatches_cannot_be_asked_to_converge():

@@ -17,10 +17,10 @@ from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.diagnostics.misfit import ModelCheck, View, warn_of_misfits
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator.bins import quantile_knots
-from bnn_ppl.estimator.defaults import count_bins, fit_encoding, make_network
+from bnn_ppl.estimator.defaults import HUGE_ROWS, count_bins, fit_encoding, make_network
 from bnn_ppl.estimator.effort import plan_run
 from bnn_ppl.estimator.handover import Handover
-from bnn_ppl.estimator.members import JOINED_ROWS, choose_members
+from bnn_ppl.estimator.members import choose_members
 from bnn_ppl.estimator.pool import Member, Pool
 from bnn_ppl.estimator.pool_files import restored_pool, stored_pool
 from bnn_ppl.estimator.pooling import check_pool, pooled
@@ -34,6 +34,7 @@ from bnn_ppl.estimator.training import (
     view_of,
     warn_of_scale,
 )
+from bnn_ppl.models.families import Family
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.models.mlp import MLP
 from bnn_ppl.results.metadata import stored_data
@@ -251,26 +252,30 @@ class BNNEstimator(Handover, BaseEstimator):
         """Sample each member on encoded rows, and pool them. The fits have the rows as given."""
         params, encoding = self.get_params(), self._encoding
         # Joining equal rows saves time, but would leave them no log-likelihood of their own.
-        is_few = given.num_rows < JOINED_ROWS or params["sampler"] not in ("auto", "minibatch")
+        is_few = given.num_rows < HUGE_ROWS or params["sampler"] not in ("auto", "minibatch")
         rows = given.joined() if is_few and not params["log_likelihood"] else given
         arguments = {"outputs": given.target[0].size, "levels": encoding.level_counts}
         arguments |= self._fit_targets(rows) | {"num_rows": rows.num_rows}
-        num_levels, runs = sum(encoding.level_counts), []
-        recipes = choose_members(params, rows.num_rows, num_levels, arguments.get("likelihood"))
-        for k, recipe in enumerate(recipes):
+        levels, models, runs = sum(encoding.level_counts), [], []
+        recipes = choose_members(params, rows.num_rows, levels, arguments.get("likelihood"))
+        for recipe in recipes:
+            own = arguments | {k: v for k, v in recipe.settings.items() if k in arguments}
             knots = quantile_knots(encoding, rows, count_bins(recipe.params))
-            model = make_network(recipe.params, encoding.scale_groups, knots=knots, **arguments)
-            self._pool = Pool((Member(model, None),))  # scaling the targets needs the likelihood
-            on_scale = self._on_scale(given)  # first, so that an error names the user's own row
-            problem = network_problem(model, on_scale if rows is given else self._on_scale(rows))
+            models.append(make_network(recipe.params, encoding.scale_groups, knots=knots, **own))
+        family = models[0].family
+        # The rows as given come first, so that an error names the user's own row.
+        original = network_problem(models[0], self._on_scale(given, family))
+        on_scale = original.rows if rows is given else self._on_scale(rows, family)
+        for k, (recipe, model) in enumerate(zip(recipes, models, strict=True)):
+            problem = original if rows is given and not k else network_problem(model, on_scale)
             problem.columns = {"x": encoding.feature_names()}
             runs.append(plan_run(recipe, problem, (seed + k) % 2**32, began))
         fits, members = run_chains(runs, wants_verdict=True), []
 
-        original: Any = runs[0].problem
-        if rows is not given:
-            original = network_problem(original.model, on_scale)
-        names, slopes = {"row": labels, "output": self._output_names()}, self._log_slopes(given)
+        names, slopes = (
+            {"row": labels, "output": self._output_names()},
+            self._log_slopes(given, family),
+        )
         for recipe, fit in zip(recipes, fits, strict=True):
             model = fit.problem.model
             idata = labelled(even_out_spares(fit), model, original, encoding, names, slopes)
@@ -328,11 +333,11 @@ class BNNEstimator(Handover, BaseEstimator):
         """Mark the rows to leave out of the fit."""
         return np.zeros(rows.num_rows, bool)
 
-    def _on_scale(self, rows: Batch) -> Batch:
+    def _on_scale(self, rows: Batch, family: Family) -> Batch:
         """Give the rows with their targets as the network sees them."""
         return rows
 
-    def _log_slopes(self, rows: Batch) -> np.ndarray:
+    def _log_slopes(self, rows: Batch, family: Family) -> np.ndarray:
         """Give what to add to each row's log density on the network's scale."""
         return np.zeros(rows.num_rows)
 

@@ -19,8 +19,8 @@ _CLASS_NETWORK = {"width": 16, "depth": 2, "activation": "smelu"}
 _TARGET_NETWORK = {"width": 16, "depth": 2, "activation": "tanh"}
 _WIDE_NETWORK: dict[str, Any] = {"width": 64, "depth": 2, "activation": "relu"}
 _WIDE_BINS = 16
-# From so many rows, more passes over them are worth more than width.
-_NARROWER_ROWS = 200_000
+# From so many rows, passes over them are worth more than width, a pool, or joining equal rows.
+HUGE_ROWS = 200_000
 # The checkpoints of these releases go on as they began.
 _RELEASE_WITHOUT_STEPS, _OLDER_RELEASES = "0.2.0", ("0.1.0", "0.2.0", "0.3.0")
 
@@ -64,16 +64,21 @@ def count_bins(params: Mapping[str, Any]) -> int:
 
 
 def make_network(
-    params: Mapping[str, Any], groups: list[int], outputs: int, num_rows: int = 0, **others: Any
+    params: Mapping[str, Any],
+    groups: list[int],
+    outputs: int,
+    num_rows: int = 0,
+    is_bent: bool = False,
+    **others: Any,
 ) -> MLP:
     """Declare the network for an estimator's parameters and the groups of its inputs."""
     usual: dict[str, Any] = _TARGET_NETWORK if "likelihood" in others else _CLASS_NETWORK
     usual = _SMALL_NETWORK if _is_small(params) else usual
     if params["sampler"] == "minibatch":
         # A link or a bend would exponentiate what unbounded units give for an odd row.
-        is_linked = others.get("likelihood") not in (None, "normal")
+        is_linked = is_bent or others.get("likelihood") not in (None, "normal")
         usual = _WIDE_NETWORK | ({"activation": "tanh"} if is_linked else {})
-        usual["width"] //= 2 if num_rows >= _NARROWER_ROWS else 1
+        usual["width"] //= 2 if num_rows >= HUGE_ROWS else 1
     sizes, activation = params["hidden_layer_sizes"], params["activation"]
     if is_auto(sizes):
         # A setting that is given layer by layer says how many layers there are.

@@ -76,6 +76,7 @@ def plan_run(recipe: Recipe, problem: Problem, seed: int, began: float) -> Run:
             pace = pace._replace(max_gradients=np.inf, error_goal=Pace().error_goal)
     if recipe.pool_size > 1:  # the errors of independent members average out
         pace = pace._replace(error_goal=pace.error_goal * math.sqrt(recipe.pool_size))
+        pace = pace._replace(is_brief=len(problem.model.layers) == 2)
         until = "stable" if is_auto(until) else until
     settings = {name: params[name] for name in _RUN_SETTINGS}
     plan = make_plan(pace, seed=seed, until=until, caller="estimator", began=began, **settings)

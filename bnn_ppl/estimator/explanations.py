@@ -66,7 +66,7 @@ class Explanations(ABC):
         effects = self._effects
         if effects is None or X is not None or sample_weight is not None:
             effects = self._column_effects(self._weighted_rows(X, sample_weight))
-        return self._relevance_table(effects, tail)
+        return explain.relevance_table(effects, self._encoding, tail)
 
     def effect(
         self,
@@ -156,7 +156,7 @@ class Explanations(ABC):
         >>> bool(change["lower"].item() > 0)
         True
         """
-        tail, rows = (1 - number_between("prob", prob, 0, 1)) / 2, self._weighted_rows(X, None, by)
+        tail, rows = (1 - number_between("prob", prob, 0, 1)) / 2, self._weighted_rows(X, None)
         encoding, position = self._encoding, self._encoding.column_index(column)
         donors = contrasts.read_values(encoding, position, a, b)
         groups, index = contrasts.read_groups(by, X, encoding, rows.num_rows)
@@ -204,11 +204,8 @@ class Explanations(ABC):
         check_is_fitted(self)
         return self._encoding.batch(tables.as_table(X), tables.has_names(X))
 
-    def _weighted_rows(self, X: Any, sample_weight: Any, by: Any = None) -> Batch:
-        """Encode the rows to explain. The training rows, in any order, keep their weights.
-
-        With groups to go `by`, they keep their own order too.
-        """
+    def _weighted_rows(self, X: Any, sample_weight: Any) -> Batch:
+        """Encode the rows to explain. The training rows, in any order, keep their weights."""
         check_is_fitted(self)
         training = self._training_rows()
         if (rows := training if X is None else self._encode(X)) is None:
@@ -217,7 +214,7 @@ class Explanations(ABC):
             tables.warn_if_misaligned(X, sample_weight)
             return rows.with_target(None, check_sample_weight(sample_weight, rows.num_rows))
         if training is not None and training.weight is not None and are_same_rows(rows, training):
-            return training if by is None else with_weights_of(rows, training)
+            return with_weights_of(rows, training)
         return rows
 
     def _group_means(self, rows: Batch, shares: Any) -> np.ndarray:
@@ -229,9 +226,6 @@ class Explanations(ABC):
             own = shares[:, first : (first := first + block.shape[1])]
             total += own @ block.swapaxes(0, 1).reshape(block.shape[1], -1).astype(float)
         return np.reshape(total, (-1, len(block), *block.shape[2:])).swapaxes(0, 1)
-
-    def _relevance_table(self, effects: np.ndarray, tail: float) -> pd.DataFrame:
-        return explain.relevance_table(effects, self._encoding, tail)
 
     def _effect_table(self, column: int, grid: tuple[Any, ...], summary: Any) -> pd.DataFrame:
         index = pd.Index(grid[0], name=self._encoding.column_labels()[column])

@@ -4,7 +4,6 @@ import copy
 import json
 import os
 from abc import abstractmethod
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from bnn_ppl.data.batch import Batch
 from bnn_ppl.estimator.compaction import compacted
+from bnn_ppl.estimator.explain import relevance_table
 from bnn_ppl.estimator.explanations import Explanations
-from bnn_ppl.runtime.process import replacing
+from bnn_ppl.runtime.process import file_path, replacing
 
 
 class Handover(Explanations):
@@ -88,7 +88,7 @@ class Handover(Explanations):
         scorer = Scorer(members, weights, *self._decoding(predictor, len(weights)))
         metadata = {"classes": json.dumps([str(c) for c in getattr(self, "classes_", ())])}
         write_onnx(
-            _file(path), self._encoding, scorer, metadata if hasattr(self, "classes_") else {}
+            file_path(path), self._encoding, scorer, metadata if hasattr(self, "classes_") else {}
         )
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
@@ -109,7 +109,7 @@ class Handover(Explanations):
         from bnn_ppl.estimator.page import render_page
 
         check_is_fitted(self)
-        path, effects = _file(path), self._effects
+        path, effects = file_path(path), self._effects
         effects = (
             self._column_effects(self._weighted_rows(None, None)) if effects is None else effects
         )
@@ -118,7 +118,7 @@ class Handover(Explanations):
             f"A fitted {type(self).__name__}",
             self._facts(),
             self._pool.report(),
-            self._relevance_table(effects, 0.05),
+            relevance_table(effects, self._encoding, 0.05),
             [self._main_effect(column, summary) for column, summary in curves or ()],
             self._table_warnings,
         )
@@ -148,12 +148,3 @@ class Handover(Explanations):
     @abstractmethod
     def _target_facts(self) -> dict[str, Any]:
         """Describe what is predicted."""
-
-
-def _file(path: Any) -> Path:
-    if (path := Path(path)).is_dir() or not path.parent.is_dir():
-        raise FileNotFoundError(
-            f"path {path} is a folder, or lies in a folder that does not exist. Name a file in an "
-            "existing folder."
-        )
-    return path

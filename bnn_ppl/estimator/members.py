@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_ppl.estimator.defaults import SAMPLERS, is_auto, resumes_older_run
+from bnn_ppl.estimator.defaults import HUGE_ROWS, SAMPLERS, is_auto, resumes_older_run
 from bnn_ppl.runtime.checks import number_between, one_of
 
 # An argument that differs from these describes one fit, and so rules out a pool.
@@ -14,12 +14,11 @@ _UNSET = {
     **dict.fromkeys("num_warmup num_samples max_samples num_chains".split()),
     **{"prior_variance": 1.0, "fan_in": True, "hierarchical": True, "thinning": 1, "pool": True},
 }
-# From so many rows, minibatches predict better in the same time: with hidden layers, and without.
-_MANY_ROWS, _MANY_FOR_A_LINE = 8000, 200_000
-JOINED_ROWS = _MANY_FOR_A_LINE  # from here on, equal rows are not worth looking for
-# From so many rows, one wide network makes better use of the time than a pool.
-_POOLED_ROWS = 20_000
-# Any other takes several times as long a row, and so takes minibatches alone from `_MANY_ROWS`.
+# From so many rows, minibatches predict better in the same time.
+_MANY_ROWS = 8000
+# From so many rows, a pool has no time for the exact sampler.
+_EXACT_ROWS = 20_000
+# Any other takes several times as long a row, and so has no time for it from `_MANY_ROWS`.
 _QUICK_LIKELIHOODS = (None, "normal", "student_t")
 # With fewer rows for each level, most batches miss a level, and its effect is learned too slowly.
 _ROWS_A_LEVEL = 20
@@ -27,20 +26,21 @@ _ROWS_A_LEVEL = 20
 _POOLED_SECONDS = 15.0
 _OVERHEAD_SECONDS = 8.0
 
-# Each member's arguments, and its share of the time.
 _SMOOTH: dict[str, Any] = {"sampler": "sequential_hmc"}
-_STEPPED: dict[str, Any] = {"sampler": "sequential_hmc", "num_bins": 8}
+_STEPPED = _SMOOTH | {"num_bins": 8}
+# It suits many weak columns, which a relevance would switch off.
+_ADDITIVE = _SMOOTH | {"hidden_layer_sizes": (), "relevance": False, "num_bins": 16}
 _WIDE: dict[str, Any] = {"sampler": "minibatch"}
-# Its scales are fixed and high, so it suits many weak columns, and functions that are not smooth.
-_ROUGH = _WIDE | {
-    "hidden_layer_sizes": (32, 32),
-    "activation": "smelu",
-    "hierarchical": False,
-    "prior_variance": 6.0,
-    "num_bins": 16,
-}
-_FEW_ROWS_POOL = ((_SMOOTH, 0.42), (_STEPPED, 0.38), (_ROUGH, 0.2))
-_MANY_ROWS_POOL = ((_SMOOTH, 0.5), (_WIDE, 0.5))
+# A constant spread makes it fit the noisy rows too, which a spread that varies lets go.
+_FINE = _WIDE | {"hidden_layer_sizes": (32, 32, 32), "num_bins": 48, "heteroscedastic": False}
+
+
+class _Place(NamedTuple):
+    """A member's arguments, its share of the time, and the end of its checkpoint's name."""
+
+    settings: dict[str, Any]
+    share: float
+    suffix: str = ""
 
 
 class Recipe(NamedTuple):
@@ -65,35 +65,55 @@ def choose_members(
         )
     allowed = params["max_seconds"]
     allowed = None if allowed is None else number_between("max_seconds", allowed)
-    has_rare_levels = num_rows < _ROWS_A_LEVEL * num_levels and num_rows < _MANY_FOR_A_LINE
-    most_rows = _POOLED_ROWS if likelihood in _QUICK_LIKELIHOODS else _MANY_ROWS
-    if not _may_pool(params) or num_rows >= most_rows or (allowed or np.inf) < _POOLED_SECONDS:
-        own = {
-            **params,
-            "sampler": params["sampler"] if has_rare_levels else _sampler(params, num_rows),
-        }
+    is_batched = takes_minibatches(params, num_rows, num_levels)
+    may_pool = _may_pool(params) and (allowed or np.inf) >= _POOLED_SECONDS
+    if not (places := _places(num_rows, is_batched, likelihood) if may_pool else []):
+        own = {**params, "sampler": "minibatch" if is_batched else params["sampler"]}
         seconds = _usual_seconds(own["sampler"], num_rows)
         return [Recipe(own, _sampling_seconds(allowed) if allowed else seconds)]
-    members: Any = _MANY_ROWS_POOL if num_rows >= _MANY_ROWS else _FEW_ROWS_POOL
-    if likelihood not in _QUICK_LIKELIHOODS:  # under a log link, the rough prior overflows
-        members = ((_SMOOTH, 0.5), (_STEPPED, 0.5))
     seconds = _sampling_seconds(allowed) if allowed else _pool_seconds(num_rows)
-    recipes, shares = [], np.cumsum([share for _, share in members]).tolist()
-    for k, (settings, share) in enumerate(members):
-        own = {**params, **settings}
+    recipes, spent = [], 0.0
+    for settings, share, suffix in places:
+        if not is_auto(params.get("heteroscedastic")):
+            settings = {k: v for k, v in settings.items() if k != "heteroscedastic"}
+        own, spent = {**params, **settings}, spent + share
         # All members' clocks start together, so each may use what the earlier ones have left.
-        own["max_seconds"] = (
-            allowed and _OVERHEAD_SECONDS + (allowed - _OVERHEAD_SECONDS) * shares[k]
-        )
-        if k and params["checkpoint"] is not None:
-            own["checkpoint"] = f"{params['checkpoint']}.{k}"
-        recipes.append(Recipe(own, seconds * share, len(members), settings))
+        own["max_seconds"] = allowed and _OVERHEAD_SECONDS + (allowed - _OVERHEAD_SECONDS) * spent
+        own["checkpoint"] = params["checkpoint"] and f"{params['checkpoint']}{suffix}"
+        recipes.append(Recipe(own, seconds * share, len(places), settings))
     return recipes
 
 
-def is_large(params: Mapping[str, Any], num_rows: int) -> bool:
-    """Tell whether "auto" takes minibatches for so many rows."""
-    return params["sampler"] == "auto" and _sampler(params, num_rows) == "minibatch"
+def takes_minibatches(params: Mapping[str, Any], num_rows: int, num_levels: int) -> bool:
+    """Tell whether the sampler "auto" means minibatches for so many rows and level effects."""
+    if params["sampler"] != "auto" or params["until"] == "converged" or resumes_older_run(params):
+        return False
+    sizes = params["hidden_layer_sizes"]
+    is_deep = is_auto(sizes) or np.size(sizes) > 0
+    enough = max(_MANY_ROWS, _ROWS_A_LEVEL * num_levels) if is_deep else HUGE_ROWS
+    return num_rows >= min(enough, HUGE_ROWS)
+
+
+def _places(num_rows: int, is_batched: bool, likelihood: str | None) -> list[_Place]:
+    """List a pool's members; none where one fit makes better use of the time."""
+    is_quick = likelihood in _QUICK_LIKELIHOODS
+    if num_rows < _MANY_ROWS and is_quick:
+        return [
+            _Place(_SMOOTH, 0.47),
+            _Place(_STEPPED, 0.43, ".1"),
+            _Place(_ADDITIVE, 0.1, ".additive"),
+        ]
+    if num_rows < _MANY_ROWS:
+        return [_Place(_SMOOTH, 0.5), _Place(_STEPPED, 0.5, ".1")]
+    if num_rows < _EXACT_ROWS and is_quick:
+        is_wide = is_batched and likelihood is not None
+        return [
+            _Place(_SMOOTH, 0.5),
+            _Place(_WIDE, 0.5, ".1") if is_wide else _Place(_STEPPED, 0.5, ".bins"),
+        ]
+    if is_batched and likelihood is not None and num_rows < HUGE_ROWS:
+        return [_Place(_WIDE, 0.5), _Place(_FINE, 0.5, ".fine")]
+    return []
 
 
 def _may_pool(params: Mapping[str, Any]) -> bool:
@@ -101,23 +121,14 @@ def _may_pool(params: Mapping[str, Any]) -> bool:
     return all(is_unset) and params["until"] != "converged" and not resumes_older_run(params)
 
 
-def _sampler(params: Mapping[str, Any], num_rows: int) -> str:
-    """Take minibatches for "auto" where they pay. On fewer rows it stays "auto"."""
-    if params["sampler"] != "auto" or params["until"] == "converged" or resumes_older_run(params):
-        return params["sampler"]
-    sizes = params["hidden_layer_sizes"]
-    enough = _MANY_ROWS if is_auto(sizes) or np.size(sizes) else _MANY_FOR_A_LINE
-    return "minibatch" if num_rows >= enough else "auto"
-
-
 def _usual_seconds(sampler: str, num_rows: int) -> float:
     if sampler == "minibatch":
-        return float(np.interp(num_rows, [1000, 20_000, 100_000, 1e6], [8, 24, 24, 120]))
+        return float(np.interp(num_rows, [1000, 20_000, 100_000, 1e6], [8, 24, 24, 100]))
     return float(np.clip(38 * num_rows / 5000, 38, 100))
 
 
 def _pool_seconds(num_rows: int) -> float:
-    return float(np.interp(num_rows, [500, 1000, 5000, 10_000], [4, 8, 16, 40]))
+    return float(np.interp(num_rows, [500, 1000, 5000, 10_000, 20_000], [4, 8, 16, 45, 60]))
 
 
 def _sampling_seconds(allowed: float) -> float:

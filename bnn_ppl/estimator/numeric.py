@@ -14,6 +14,7 @@ from bnn_ppl.diagnostics.misfit import View
 from bnn_ppl.estimator.base import BNNEstimator
 from bnn_ppl.estimator.likelihoods import Candidate
 from bnn_ppl.estimator.units import Units
+from bnn_ppl.models.families import Family
 from bnn_ppl.models.families.scale import TargetScale
 from bnn_ppl.models.generic.predictor import Draws, Predictor
 from bnn_ppl.prediction import mixtures, summaries
@@ -126,7 +127,8 @@ class NumericEstimator(BNNEstimator):
         tables.warn_if_misaligned(X, y)
         targets, extras = self._read_new_targets(y, rows.num_rows)
         rows = Batch(rows.numbers, targets, extras=rows.extras | extras)
-        is_outside = self.model_.family.is_outside(self._units.encode(targets))
+        family = self.model_.family
+        is_outside = family.is_outside(self._units.encode(targets))
         # The user did not choose an automatic likelihood, so a value that it lacks is no mistake.
         possible: Any = np.ones(len(targets), bool)
         if is_outside.any() and self.get_params().get("likelihood") == "auto":
@@ -138,10 +140,10 @@ class NumericEstimator(BNNEstimator):
             )
         density, scored = np.full(len(targets), -np.inf), rows.take(possible)
         if scored.num_rows:
-            scaled = self._on_scale(scored).target
+            scaled = self._on_scale(scored, family).target
             density[possible] = summaries.mean_log_density(*self._bind_rows(scored), scaled)
-        density += self._log_slopes(rows)
-        kinds = np.where(self._has_mass(rows), "probability", "density")
+        density += self._log_slopes(rows, family)
+        kinds = np.where(self._has_mass(rows, family), "probability", "density")
         return (density, kinds) if return_kind else density
 
     def predictive_uncertainty(self, X: Any, *, prob: float = 0.9) -> Any:
@@ -207,20 +209,21 @@ class NumericEstimator(BNNEstimator):
             "likelihood": chosen.likelihood,
             "likelihood_options": chosen.options,
             "heteroscedastic": heteroscedastic,
+            "is_bent": any(scale.knee for scale in self._scales),
         }
 
-    def _on_scale(self, rows: Batch) -> Batch:
-        scaled, family = self._units.encode(rows.target), self.model_.family
+    def _on_scale(self, rows: Batch, family: Family) -> Batch:
+        scaled = self._units.encode(rows.target)
         family.refuse(rows.target, family.is_outside(scaled))
         return rows.with_target(scaled, rows.weight)
 
-    def _has_mass(self, rows: Batch) -> np.ndarray:
+    def _has_mass(self, rows: Batch, family: Family) -> np.ndarray:
         """Mark the targets that have a probability, as a censored time does, and not a density."""
-        has_mass = self.model_.family.has_mass(self._units.encode(rows.target))
+        has_mass = family.has_mass(self._units.encode(rows.target))
         return has_mass | (rows.extras["event"] == 0) if "event" in rows.extras else has_mass
 
-    def _log_slopes(self, rows: Batch) -> np.ndarray:
-        slopes = np.where(self._has_mass(rows), 0.0, self._units.log_slope(rows.target))
+    def _log_slopes(self, rows: Batch, family: Family) -> np.ndarray:
+        slopes = np.where(self._has_mass(rows, family), 0.0, self._units.log_slope(rows.target))
         return slopes.reshape(rows.num_rows, -1).sum(axis=1)
 
     def _view(self, view: View, rows: Batch) -> View:

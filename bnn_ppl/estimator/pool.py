@@ -129,17 +129,21 @@ class Pool:
 
     def bind(self, rows: Batch) -> tuple[Predictor, Draws]:
         """Give the predictor of encoded rows, and the draws that it takes."""
-        predictor, draws = self.bind_numbered(rows)
-        return predictor.members[0] if len(predictor.members) == 1 else (predictor, draws)
+        if len(self.counted()) > 1:
+            return self.bind_numbered(rows)
+        return self._predictors(rows)[0], self._draws[0]
 
     def bind_numbered(self, rows: Batch) -> tuple["PooledPredictor", Draws]:
         """Give `bind` in the form for several members, whose draws are numbers."""
+        return PooledPredictor(self._predictors(rows), self._draws), {"draw": self._numbers}
+
+    def _predictors(self, rows: Batch) -> list[Predictor]:
         members = [member for member, _ in self.counted()]
         predictors = [make_predictor(one.model, rows.x, (), kwargs=rows.extras) for one in members]
         if not self._draws:  # reading labelled draws takes longer than scoring a row
             pairs = zip(predictors, members, strict=True)
             self._draws[:] = [one.read(site_values(member.idata)) for one, member in pairs]
-        return PooledPredictor(predictors, self._draws), {"draw": self._numbers}
+        return predictors
 
     @cached_property
     def _draws(self) -> list[Draws]:
@@ -166,10 +170,6 @@ class PooledPredictor(Predictor):
     def select(self, sites: Mapping[str, Any]) -> tuple[Draws, tuple[int, ...]]:
         """Pick the numbers of the draws; also give their batch shape."""
         return {"draw": sites["draw"]}, sites["draw"].shape
-
-    def observed_value(self, y: Any, draws: Draws) -> np.ndarray:
-        """Check the targets."""
-        return self.as_observed(y)
 
     def as_observed(self, value: Any) -> np.ndarray:
         """Check the targets, as any member would."""

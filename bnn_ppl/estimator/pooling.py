@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.special import logsumexp, softmax
 
 from bnn_ppl.data.batch import Batch
@@ -15,7 +16,8 @@ from bnn_ppl.diagnostics.misfit.replicates import leave_one_out_weights
 from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator.explain import thinned
 from bnn_ppl.estimator.pool import Member, Pool
-from bnn_ppl.models.generic.outcomes import log_density
+from bnn_ppl.models.families import Normal
+from bnn_ppl.models.generic.outcomes import centre_and_spread, log_density
 
 # Stacking counts this many extra rows for each member, which keeps a small table's weights even.
 _PRIOR_ROWS = 8.0
@@ -33,8 +35,13 @@ def pooled(members: Sequence[Member], rows: Batch) -> Pool:
     is_sound = np.array([not report.failure for report in reports])
     is_sound[0] |= not is_sound.any()
     few, weights = _scored_rows(rows), np.zeros(len(members))
-    scores = [_left_out_density(members[k], few) for k in np.flatnonzero(is_sound).tolist()]
-    weights[is_sound] = stacking_weights(np.array(scores), np.asarray(few.weight))
+    sound, counts = [members[k] for k in np.flatnonzero(is_sound).tolist()], np.asarray(few.weight)
+    densities, errors = zip(*(_left_out(member, few) for member in sound), strict=True)
+    weights[is_sound] = stacking_weights(np.array(densities), counts)
+    if errors[0] is not None:  # the best density need not have the best mean, and users want both
+        weights[is_sound] = (
+            weights[is_sound] + least_squares_weights(np.array(errors), counts)
+        ) / 2
     pool = Pool.weighted(members, weights * (weights >= _LEAST_WEIGHT))
     counted = [report for report, repeats in zip(reports, pool.repeats, strict=True) if repeats]
     lines = [
@@ -76,6 +83,16 @@ def stacking_weights(log_densities: np.ndarray, counts: np.ndarray) -> np.ndarra
     return weights
 
 
+def least_squares_weights(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Find the average with the least squared error (Breiman 1996). A member's errors are a row."""
+    rows, size = (errors * np.sqrt(counts)).T, len(errors)
+    rows = rows / (np.sqrt(np.mean(rows**2, axis=0).min()) or 1.0)
+    # Once normalized, the best weights of any sum are the best of sum 1. The ridge evens them out.
+    system = np.vstack([rows, np.sqrt(_PRIOR_ROWS) * np.eye(size), np.ones(size)])
+    weights = nnls(system, np.eye(1, len(system), len(system) - 1)[0])[0]
+    return weights / weights.sum()
+
+
 def _scored_rows(rows: Batch) -> Batch:
     """Pick some rows, with weights that count each as at most one piece of evidence."""
     rows = rows.counted().joined().weighted()
@@ -83,12 +100,18 @@ def _scored_rows(rows: Batch) -> Batch:
     return few.with_target(few.target, few.weight / few.weight.mean())
 
 
-def _left_out_density(member: Member, rows: Batch) -> np.ndarray:
+def _left_out(member: Member, rows: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+    """Give each row's log density as if it were left out, and for one real target its error."""
     predictor, draws = Pool((member,)).bind(rows)
-    y = predictor.as_observed(rows.target)
-    blocks = predictor.blocks(log_density, thinned(draws, _SCORED_DRAWS), y=y)
-    found = np.concatenate([logsumexp(b, axis=0, b=leave_one_out_weights(b)) for b in blocks])
-    return np.fmax(found, np.median(found) - 25)  # one row must not decide alone
+    y, draws = predictor.as_observed(rows.target), thinned(draws, _SCORED_DRAWS)
+    densities = np.hstack(list(predictor.blocks(log_density, draws, y=y)))
+    weights = leave_one_out_weights(densities)
+    found = logsumexp(densities, axis=0, b=weights)
+    found = np.fmax(found, np.median(found) - 25)  # one row must not decide alone
+    if not isinstance(member.model.family, Normal) or y.ndim > 1:
+        return found, None
+    centres = np.hstack([centre for centre, _ in predictor.blocks(centre_and_spread, draws)])
+    return found, y - (weights * centres).sum(axis=0)
 
 
 def _as_chains(pool: Pool) -> np.ndarray:

@@ -12,7 +12,7 @@ from bnn_ppl.data.batch import Array, Batch
 from bnn_ppl.data.frames import column_names
 from bnn_ppl.estimator.defaults import resumes_older_run
 from bnn_ppl.estimator.likelihoods import bend_suits_a_line, prepared
-from bnn_ppl.estimator.members import is_large
+from bnn_ppl.estimator.members import takes_minibatches
 from bnn_ppl.estimator.numeric import NumericEstimator
 from bnn_ppl.estimator.pilot import choose_likelihood
 from bnn_ppl.models.families import FAMILIES, Normal
@@ -170,7 +170,10 @@ class BNNRegressor(RegressorMixin, NumericEstimator):
                 rows.joined().weighted(), may_bend, varies is True, is_linear
             )
             # On minibatches its components do not settle, and a normal gives the better mean.
-            if chosen.likelihood == "normal_mixture" and is_large(params, rows.num_rows):
+            levels = sum(self._encoding.level_counts)
+            if chosen.likelihood == "normal_mixture" and takes_minibatches(
+                params, rows.num_rows, levels
+            ):
                 chosen = prepared("normal", rows, [False] * len(may_bend))
         if varies == "auto":
             # An explicit negative binomial has always had one concentration for all rows.

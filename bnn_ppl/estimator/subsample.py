@@ -6,13 +6,23 @@ from scipy.special import ndtri
 from bnn_ppl.data.batch import Batch
 
 REPLICATES = 8
+# A mean over this many rows has far less error than the samples that are then taken from them.
+_MOST_ROWS = 2**17
 
 
 def distinct_rows(rows: Batch) -> Batch:
-    """Join rows of equal inputs and sort them by a hash. Their weights then sum to 1."""
+    """Join rows of equal inputs and sort them by a hash. Their weights then sum to 1.
+
+    Of very many rows, it keeps a sample.
+    """
     rows = _predictors(rows).counted()
     _, first, inverse = np.unique(_keys(rows), return_index=True, return_inverse=True)
     totals = np.bincount(inverse, rows.weight)
+    if len(first) > _MOST_ROWS:
+        picks, totals = np.unique(
+            systematic(np.arange(len(first)), totals, _MOST_ROWS), return_counts=True
+        )
+        first = first[picks]
     return rows.take(first).with_target(None, totals / totals.sum())
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from bnn_ppl._version import __version__
 from bnn_ppl.files import checksum, version1
 from bnn_ppl.runtime.checks import fits_in_memory
-from bnn_ppl.runtime.process import replacing
+from bnn_ppl.runtime.process import file_path, replacing
 
 FORMAT_VERSION = 2
 
@@ -30,12 +30,7 @@ def write(path: Any, groups: Mapping[str, Any], manifest: Mapping[str, Any]) -> 
 
     from bnn_ppl.files.storable import escaped, to_storable
 
-    path = Path(path)
-    if (path.exists() and not path.is_file()) or not path.parent.is_dir():
-        raise FileNotFoundError(
-            f"path {path} is a folder or a device, or lies in a folder that does not exist. Name "
-            "a file, such as fit.nc, in an existing folder."
-        )
+    path = file_path(path)
     nodes, notes = {}, {}
     for name, data in groups.items():
         nodes[escaped(name)], notes[name] = to_storable(data)

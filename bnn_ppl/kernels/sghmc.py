@@ -22,8 +22,9 @@ from bnn_ppl.kernels.sghmc_tuning import (
     settings,
     turn_if_due,
 )
-from bnn_ppl.models.dispatch import make_target
+from bnn_ppl.models.dispatch import require_independent_rows
 from bnn_ppl.models.generic.target import Point, Target
+from bnn_ppl.models.mlp.fused.gradient import TILE
 from bnn_ppl.runtime.checks import whole_number
 
 # Steps go in legs of 32, so that one random word holds a coordinate's noise for a whole leg.
@@ -31,9 +32,6 @@ LEG = 32
 _RECENT_STEPS = 10
 _PROBE_ROWS = 2048
 _LEAST_STEP = 2.0**-30
-# High first scales find interactions, but take too many passes over so many rows to come down.
-_PLAIN_START_ROWS = 200_000
-_TILE = 96
 
 
 class SGHMCState(NamedTuple):
@@ -58,8 +56,8 @@ class SGHMC(Kernel):
 
     Each step uses a random batch of rows. The noise of its gradient is measured and subtracted
     from the noise that is injected, so that the chain runs at temperature 1. That needs a step
-    for each direction, which the kernel learns in the noise's own eigenbasis. An `MLP` then moves
-    its learned scales with the weights held fixed.
+    for each direction, which the kernel learns in the noise's own eigenbasis. The learned scales
+    move with the rest, and an `MLP` then moves its relevances with the weights held fixed.
 
     It is not exact: there is no accept test, so a fit can be stable but never converged. The
     recorded log-likelihood is estimated from 2,048 fixed rows. An iteration that diverges is
@@ -124,7 +122,7 @@ class SGHMC(Kernel):
 
     def check_arguments(self, args: Any, kwargs: Any) -> None:
         """Refuse a model whose likelihood is not a sum over its rows."""
-        make_target(self._model, args, kwargs).require_independent_rows(type(self).__name__)
+        require_independent_rows(self._model, args, kwargs, type(self).__name__)
 
     def evaluate(self, target: Target, position: Array) -> Point:
         """Estimate the density from evenly spaced rows, which are always the same."""
@@ -136,9 +134,7 @@ class SGHMC(Kernel):
         """Make the first state."""
         point = self._first_point(target, init_key, position)
         if position is None:
-            plain = jnp.where(target.late_coordinates(), 0.0, point.position)
-            is_long = target.num_rows >= _PLAIN_START_ROWS
-            point = self.evaluate(target, plain if is_long else target.first_position(plain))
+            point = self.evaluate(target, target.first_position(point.position, is_mild=True))
         zeros = jnp.zeros(target.dim)
         return SGHMCState(
             i=jnp.zeros((), int),
@@ -199,7 +195,7 @@ class SGHMC(Kernel):
 
 def usual_batch_size(num_rows: int) -> int:
     """Give the default batch size, in whole tiles of the C gradient."""
-    return _TILE * int(np.clip(round(4 * math.sqrt(num_rows) / _TILE), 2, 24))
+    return TILE * int(np.clip(round(4 * math.sqrt(num_rows) / TILE), 2, 24))
 
 
 def _draw_leg(key: Array, target: Target, batch_size: int) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ _HASTE = 32
 # A learned scale moves the same predictions as its weights do, which would double their noise.
 _SCALE_STEP = 0.5
 # Warm-up starts as if there were only so many rows for each parameter, and at most so many in all.
-_FIRST_ROWS = (4, 2048)
+_FIRST_ROWS = (4, 8192)
 # The shares of warm-up for which it holds the scales, and tempers the likelihood.
 _EARLY, _ANNEALING = 0.3, 0.4
 # The steps grow to their size over so many legs, while the first estimates are made.

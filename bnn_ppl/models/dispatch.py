@@ -72,6 +72,12 @@ def make_target(model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Targ
     return (MLPTarget if fast else Target)(model, args, kwargs)
 
 
+def require_independent_rows(model: Any, args: Any, kwargs: Any, sampler: str) -> None:
+    """Refuse a model whose likelihood is not a sum over its rows. An MLP's always is."""
+    if not is_network(model):
+        Target(model, args, kwargs).require_independent_rows(sampler)
+
+
 def on_target(problem: Problem, function: Callable) -> Callable:
     """Compile ``function(target, *values)``, a function that never changes, for a problem."""
     model, arguments = problem.model, problem.arguments

@@ -23,6 +23,17 @@ def release_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def file_path(path: str | os.PathLike[str]) -> Path:
+    """Refuse a path that `replacing` could not write, before any work is done for it."""
+    path = Path(path)
+    if (path.exists() and not path.is_file()) or not path.parent.is_dir():
+        raise FileNotFoundError(
+            f"path {path} is a folder or a device, or lies in a folder that does not exist. Name "
+            "a file in an existing folder."
+        )
+    return path
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path`, with its mode, if the block finishes."""

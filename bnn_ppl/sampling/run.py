@@ -232,7 +232,9 @@ class _Stages:
     def _local_pool(self, stack: ExitStack) -> Executor:
         pool = ThreadPoolExecutor(max(num_cores(), jax.local_device_count()))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-        if self._plan.is_open_ended:
+        if self._plan.pace.is_brief:
+            self._search = lambda: None
+        elif self._plan.is_open_ended:
             settings = current_settings()
 
             def search() -> Any:

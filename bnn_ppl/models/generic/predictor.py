@@ -52,9 +52,9 @@ class Predictor(ABC):
     def select(self, sites: Mapping[str, Any]) -> tuple[Draws, tuple[int, ...]]:
         """Pick the sites that a prediction needs; also give their batch shape."""
 
-    @abstractmethod
     def observed_value(self, y: Any, draws: Draws) -> np.ndarray:
         """Check targets as the user gives them, and return the observed site's value."""
+        return self.as_observed(y)
 
     @abstractmethod
     def as_observed(self, value: Any) -> np.ndarray:
@@ -131,7 +131,7 @@ class Predictor(ABC):
         else:
             program = Compiled(partial(self._predict, statistic, inputs))
         total = len(next(iter(draws.values())))
-        is_one_call = self._scores_one_row and total <= _DRAW_BATCHES[-1]
+        is_one_call = total == 1 or (self._scores_one_row and total <= _DRAW_BATCHES[-1])
         size = total if is_one_call else _batch_size(_DRAW_BATCHES, total)
         block: Any = None
         for first in range(0, total, size):

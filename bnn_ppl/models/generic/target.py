@@ -152,8 +152,13 @@ class Target:
         """Whether the model should fit any clear pattern in a few inputs."""
         return False
 
-    def first_position(self, drawn: Array, inputs: Sequence[int] = ()) -> Array:
-        """Adjust a random start for warm-up. If `inputs` are given, begin with those alone."""
+    def first_position(
+        self, drawn: Array, inputs: Sequence[int] = (), is_mild: bool = False
+    ) -> Array:
+        """Adjust a random start for warm-up. If `inputs` are given, begin with those alone.
+
+        A mild start suits a kernel that would be slow to bring high scales down.
+        """
         return jnp.where(self.late_coordinates(), 0.0, drawn)
 
     def held_scales(self, position: Array) -> Array:

@@ -45,10 +45,6 @@ class MLPPredictor(Predictor):
             draws[site.name] = sites[site.name]
         return {name: np.asarray(v, self._inputs[0].dtype) for name, v in draws.items()}, batch
 
-    def observed_value(self, y: Any, draws: Draws) -> np.ndarray:
-        """Check the targets."""
-        return self.as_observed(y)
-
     def as_observed(self, value: Any) -> np.ndarray:
         """Check the targets, which an MLP observes as they are."""
         return np.asarray(self._network.family.check(value, self.num_rows))

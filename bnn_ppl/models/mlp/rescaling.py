@@ -11,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 
+from bnn_ppl.models.families.sites import Site
 from bnn_ppl.models.mlp.priors import Prior, Scale
 
 # Overrelaxation (Adler 1981): landing on the far side of the mode suppresses a random walk.
 _OVERRELAXATION = -0.8
 _NEWTON_STEPS = 3
+# A rough move raises no relevance past so many standard deviations of its prior.
+_HIGHEST = 1.3
 
 
 def rescale(
@@ -24,30 +27,79 @@ def rescale(
     key: Array,
     latents: dict[str, Array],
     is_forced: Array | bool = False,
+    is_rough: bool = False,
 ) -> dict[str, Array]:
-    """Update `scales` in turn. `latents` are unconstrained, so they hold logarithms of scales."""
-    latents = dict(latents)
-    stops = np.cumsum([scale.site.size for scale in scales])
-    noise = jnp.split(random.normal(key, (3, stops[-1])), stops[:-1], axis=1)
-    sites = {scale.site.name: scale.site for scale in scales}
-    for scale, numbers in zip(scales, noise, strict=True):
-        site, (normal, accept, trade) = scale.site, numbers.reshape(3, *scale.site.shape)
-        count, squares = _sufficient_statistics(prior, scale, latents)
-        offset = latents[site.name] - site.loc
-        shift = _shift(offset, site.scale, count, squares, normal, accept, is_forced)
-        latents[site.name] += shift
-        for name in (prior.raw[weight].name for weight in scale.multiplies):
-            latents[name] *= scale.factor(jnp.exp(-shift), latents[name])
-        if scale.under is not None:
-            # Gibbs update along the line on which the product of the two scales is constant.
-            shared = sites[scale.under]
-            precision = site.size / site.scale**2 + 1 / shared.scale**2
-            pull = (latents[site.name] - site.loc).sum() / site.scale**2
-            pull -= (latents[shared.name] - shared.loc) / shared.scale**2
-            shift = pull / precision + trade.ravel()[0] / math.sqrt(precision)
-            latents[shared.name] += shift
-            latents[site.name] -= shift
+    """Update `scales` in turn. `latents` are unconstrained, so they hold logarithms of scales.
+
+    `is_rough` is for a chain whose temperature is slightly off. The move is then not exact.
+    """
+    latents, sites = dict(latents), {scale.site.name: scale.site for scale in scales}
+    noise = _by_site(
+        list(sites.values()), random.normal(key, (3, sum(s.size for s in sites.values())))
+    )
+    for group in _independent_groups(scales):
+        own = [scale.site for scale in group]
+        parts = [
+            (
+                latents[s.site.name] - s.site.loc,
+                *_sufficient_statistics(prior, s, latents),
+                *noise[s.site.name][:2],
+            )
+            for s in group
+        ]
+        offset, *others = (jnp.hstack(part) for part in zip(*parts, strict=True))
+        spread = np.repeat([site.scale for site in own], [site.size for site in own])
+        shifts = _by_site(
+            own, _shift(offset, jnp.asarray(spread, offset.dtype), *others, is_forced)
+        )
+        for scale, (name, shift) in zip(group, shifts.items(), strict=True):
+            if is_rough and scale.columns is not None:
+                shift = _restrained(scale, latents[name], shift)
+            latents[name] += shift
+            for raw in (prior.raw[weight].name for weight in scale.multiplies):
+                latents[raw] *= scale.factor(jnp.exp(-shift), latents[raw])
+            if scale.under is not None:
+                latents |= _traded(
+                    scale.site, sites[scale.under], latents, noise[name][2].ravel()[0]
+                )
     return latents
+
+
+def _independent_groups(scales: list[Scale]) -> list[list[Scale]]:
+    """Group scales that share no weights. One update for a group compiles quicker than several."""
+    groups: list[list[Scale]] = []
+    for scale in scales:
+        if not groups or any(set(scale.multiplies) & set(other.multiplies) for other in groups[-1]):
+            groups.append([])
+        groups[-1].append(scale)
+    return groups
+
+
+def _by_site(sites: list[Site], values: Array) -> dict[str, Array]:
+    """Split the last axis of `values` among sites."""
+    parts = jnp.split(values, np.cumsum([site.size for site in sites])[:-1], axis=-1)
+    return {
+        site.name: part.reshape(values.shape[:-1] + site.shape)
+        for site, part in zip(sites, parts, strict=True)
+    }
+
+
+def _restrained(scale: Scale, value: Array, shift: Array) -> Array:
+    """Let groups of inputs gain only on each other, and only so far.
+
+    Weights that run a little hot raise their scale at every move, and nothing would stop that.
+    """
+    room = jnp.maximum(scale.site.loc + _HIGHEST * scale.site.scale - value, 0.0)
+    return jnp.minimum(shift - shift[np.array(scale.columns)].mean(), room)
+
+
+def _traded(site: Site, shared: Site, latents: dict[str, Array], normal: Array) -> dict[str, Array]:
+    """Make a Gibbs update along the line on which the product of two scales is constant."""
+    precision = site.size / site.scale**2 + 1 / shared.scale**2
+    pull = (latents[site.name] - site.loc).sum() / site.scale**2
+    pull -= (latents[shared.name] - shared.loc) / shared.scale**2
+    shift = pull / precision + normal / math.sqrt(precision)
+    return {shared.name: latents[shared.name] + shift, site.name: latents[site.name] - shift}
 
 
 def _sufficient_statistics(
@@ -67,7 +119,7 @@ def _sufficient_statistics(
 
 def _shift(
     offset: Array,
-    spread: float,
+    spread: Array,
     count: Array,
     squares: Array,
     normal: Array,

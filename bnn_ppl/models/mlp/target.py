@@ -25,6 +25,7 @@ _SPREADS = {init_to_sample: 1.0, init_to_median: 0.32}
 _PLAUSIBLE = 3.0  # standard deviations of the prior
 # Logarithms of first scales: a layer's gain, and the relevance of a chosen input and of any other.
 _GAIN, _CHOSEN, _MUTED = 1.0, 1.5, -3.0
+_MILD_GAIN = 0.4
 _FLEXIBLE_WIDTH = 8
 
 
@@ -91,17 +92,17 @@ class MLPTarget(Target):
 
     def rescale(self, key: Array, point: Point) -> Point:
         """Move the learned scales, and leave the weights as they are."""
-        return self._rescaled(self._prior.scales, key, point, False)
+        return self._rescaled(self._prior.scales, key, point)
 
     def rescale_roughly(self, key: Array, point: Point, is_forced: Array) -> Point:
-        """Move the scales; on few rows, only those of the first layer and of the levels.
+        """Move the relevances and the levels' scales, and leave a deep network's layers.
 
-        Minibatches leave later layers a little cold: a scale that data hold weakly would shrink.
+        A layer has so many weights that a slight error in their temperature outweighs the data.
         """
-        skipped = self._network.layers[1:] if self.num_rows < self.dim / 2 else ()
-        later = {site.name for layer in skipped for site in layer[:2]}
-        scales = [scale for scale in self._prior.scales if not later & set(scale.multiplies)]
-        return self._rescaled(scales, key, point, is_forced)
+        layers = self._network.layers
+        skipped = {site.name for layer in layers for site in layer[:2] if len(layers) > 1}
+        scales = [s for s in self._prior.scales if s.columns or not skipped & set(s.multiplies)]
+        return self._rescaled(scales, key, point, is_forced=is_forced, is_rough=len(layers) > 1)
 
     def pool(self, values: Array) -> Array:
         """Average over hidden units, which trade their roles as a chain moves."""
@@ -143,13 +144,15 @@ class MLPTarget(Target):
         is_wide = min(self.model.layers[1:-1], default=0) >= _FLEXIBLE_WIDTH
         return is_wide and bool(self._layer_scales()) and "identity" not in self.model.activation
 
-    def first_position(self, drawn: Array, inputs: Sequence[int] = ()) -> Array:
+    def first_position(
+        self, drawn: Array, inputs: Sequence[int] = (), is_mild: bool = False
+    ) -> Array:
         """Set the layers' scales high, and mute any input that is not among `inputs`.
 
         With small weights a network is nearly linear, and its gradient shows no interaction.
         """
         sites = self.unravel(super().first_position(drawn))
-        sites |= self._layer_scales()
+        sites |= self._layer_scales(_MILD_GAIN if is_mild else _GAIN)
         for scale in self._prior.scales:
             if scale.site.name == "relevance" and inputs:
                 chosen = np.isin(np.arange(scale.site.size), np.take(scale.columns or (), inputs))
@@ -179,18 +182,15 @@ class MLPTarget(Target):
     def require_proper_prior(self, sampler: str) -> None:
         """Accept the model: its prior is always proper."""
 
-    def require_independent_rows(self, sampler: str) -> None:
-        """Accept the model: its rows are always independent."""
-
-    def _layer_scales(self) -> dict[str, Any]:
-        """Give the log of each layer's scale at which the layer has the gain `_GAIN`."""
+    def _layer_scales(self, log_gain: float = _GAIN) -> dict[str, Any]:
+        """Give the log of each layer's scale at which the layer has a given gain."""
         layers, found = self._network.layers, {}
         sites = {site.name: site for layer in layers for site in (layer.weight, layer.bias)}
         for scale in self._prior.scales if len(layers) > 1 else ():
             if not scale.site.shape and (weights := sites.get(scale.multiplies[0])):
                 ramps = len(self._network.ramps.source) * (weights is layers[0].weight)
                 gain = weights.scale * math.sqrt(math.prod(weights.shape[1:]) - ramps)
-                found[scale.site.name] = np.clip(_GAIN - math.log(gain), -2.0, 2.0)
+                found[scale.site.name] = np.clip(log_gain - math.log(gain), -2.0, 2.0)
         return found
 
     def _on_rows(self, rows: Array) -> Target:
@@ -204,11 +204,11 @@ class MLPTarget(Target):
             part._rows = with_tiles(part._rows, (whole.x, rows))
         return part
 
-    def _rescaled(self, scales: list[Scale], key: Array, point: Point, is_forced: Any) -> Point:
+    def _rescaled(self, scales: list[Scale], key: Array, point: Point, **options: Any) -> Point:
         if not scales:
             return point
         latents = self.unravel(point.position)
-        return self._moved(point, rescale(self._prior, scales, key, latents, is_forced))
+        return self._moved(point, rescale(self._prior, scales, key, latents, **options))
 
     def _moved(self, point: Point, latents: dict[str, Any]) -> Point:
         # The likelihood has not changed, so XLA drops the work of computing it.

@@ -34,6 +34,7 @@ class ChainSetup:
     device: tuple[str, int] | None  # the platform and number that jax.default_device chose
     known_key: str | None  # equal for setups that are known to run the same program
     is_declared: bool  # whether it runs no code of the user's
+    is_brief: bool = False  # as in `Pace`
     first_energy: Any = None  # as the calling process computed it, for a worker to compare
     # Executors such as Dask's replay the result, or the failure, of a call that they have seen.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -69,6 +70,7 @@ def make_setup(kernel: MCMCKernel, problem: Problem, plan: Plan) -> ChainSetup:
         place,
         key := _known_key(kernel, problem, arguments, plan),
         problem.is_declared and key is not None,
+        plan.pace.is_brief,
     )
 
 

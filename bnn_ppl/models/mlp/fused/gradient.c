@@ -13,7 +13,7 @@ enum { CLASSES, NORMAL, STUDENT_T, FORWARD, BACKWARD };
 enum { SIGMOID, TANH, RELU, SILU, SMELU };
 
 // 4 x 3 running sums and their factors fill the 16 vector registers of AVX2. TILE and THREE
-// are _TILE and _INPUT_MULTIPLE in gradient.py.
+// are TILE and _INPUT_MULTIPLE in gradient.py.
 #ifdef __AVX512F__
 enum { LANES = 16 };
 #else

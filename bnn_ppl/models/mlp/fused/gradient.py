@@ -26,7 +26,7 @@ _ACTIVATIONS = ("sigmoid", "tanh", "relu", "silu", "smelu")
 # XLA fuses a smaller network well by itself, and a larger one's sums outgrow the cache.
 _WEIGHTS = range(100, 60_000)
 _FORWARD, _BACKWARD = len(_LIKELIHOODS), len(_LIKELIHOODS) + 1
-_TILE, _INPUT_MULTIPLE = 96, 3
+TILE, _INPUT_MULTIPLE = 96, 3
 
 
 class _Tiles(NamedTuple):
@@ -88,8 +88,8 @@ def with_tiles(rows: Batch, source: tuple[Array, Array] | None = None) -> TiledB
     weights = xp.ones(flat.num_rows) if flat.weight is None else flat.weight
 
     def cut(lines: Array, dtype: str = "f4") -> Array:
-        padded = xp.pad(lines.astype(dtype), ((0, 0), (0, -lines.shape[1] % _TILE)))
-        return padded.reshape(len(lines), -1, _TILE).swapaxes(0, 1).copy()
+        padded = xp.pad(lines.astype(dtype), ((0, 0), (0, -lines.shape[1] % TILE)))
+        return padded.reshape(len(lines), -1, TILE).swapaxes(0, 1).copy()
 
     codes = cut(flat.extras["codes"].T, "i4") if "codes" in flat.extras else None
     others = cut(flat.target.reshape(flat.num_rows, -1).T), cut(weights[None]), codes
@@ -125,7 +125,7 @@ def _in_one_pass(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
     def shifts(tables: Sites) -> Array:
         """Look up what the levels add to the outputs, shaped like a tile's columns."""
         if tiles.codes is None:
-            return jnp.zeros((len(tiles.targets), 0, _TILE), "f4")
+            return jnp.zeros((len(tiles.targets), 0, TILE), "f4")
         return network.level_effects(tables, tiles.codes.swapaxes(1, 2)).swapaxes(1, 2)
 
     added, to_tables = jax.vjp(shifts, {table.name: sites[table.name] for table in network.tables})
@@ -138,7 +138,7 @@ def _in_one_pass(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
 def _in_two_passes(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
     """Let C run the layers forward, JAX differentiate the likelihood, and C go back."""
     flat, width = rows.unblocked(), network.family.num_outputs
-    nothing = jnp.zeros((len(rows.tiles.targets), width, _TILE), "f4")
+    nothing = jnp.zeros((len(rows.tiles.targets), width, TILE), "f4")
     last, _ = _call(_FORWARD, network, sites, rows.tiles, nothing)
 
     def likelihood(last: Array, own: Sites) -> Array:
