@@ -57,7 +57,7 @@ def fitted():
     options = {"likelihood": "normal", "heteroscedastic": False, "random_state": 0}
     with warnings.catch_warnings(action="ignore"):
         return bnn.BNNRegressor((), sampler="sequential_hmc", relevance=False, **options).fit(
-            X, SIGNAL
+            X, SIGNAL.rename("gain & loss")
         )
 
 
@@ -163,6 +163,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(loaded, tmp_path):
     assert "<script" not in page and html.escape(EVIL) in page
     assert {source[:5] for source in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:"}
     assert page.count("<img") == 11 and page.count("computed on the training rows") == 3
+    assert "<th>Target</th><td>gain &amp; loss</td>" in page
     assert "rare categories" in page and "The effect of arm" in page
 
 

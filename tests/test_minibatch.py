@@ -1,5 +1,7 @@
 """SGHMC against closed forms, and what its reports may claim."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -147,3 +149,21 @@ def test_the_eigenbasis_decorrelates_noise_and_can_be_undone(quick_compiles):
     np.testing.assert_allclose(back, noise, atol=1e-5)
     squares = rotated[:, :7].T @ rotated[:, :7] / 128
     np.testing.assert_allclose(squares, np.diag(np.diag(squares)), atol=1e-4)
+
+
+@pytest.mark.parametrize(("is_rough", "runs_away"), [(True, False), (False, True)])
+def test_hot_weights_do_not_drive_the_scales_away(is_rough, runs_away, quick_compiles):
+    model = bnn.MLP([4, 32, 32, 1], "relu", 1.0, fan_in=True, hierarchical=True, relevance=True)
+    target = make_target(model, (np.zeros((8, 4)), np.arange(8) % 2), {})
+    is_scale = target.scale_coordinates()
+    move = partial(target.rescale_roughly, is_forced=False) if is_rough else target.rescale
+
+    def heat_and_rescale(position, key):
+        first, second = jax.random.split(key)
+        hot = target.prior_draw(first, 1.1 * jax.random.normal(first, (target.dim,)))
+        point = target.evaluate(jnp.where(is_scale, position, hot))
+        return move(second, point).position, None
+
+    keys = jax.random.split(jax.random.key(0), 200)
+    position, _ = jax.lax.scan(heat_and_rescale, jnp.zeros(target.dim), keys)
+    assert (position[is_scale].max() > np.log(100)) == runs_away

@@ -7,15 +7,18 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn.base import clone
 
 import bnn_ppl as bnn
+from bnn_ppl.data.batch import Batch
 from bnn_ppl.estimator.bins import quantile_knots
 from bnn_ppl.estimator.defaults import make_network
 from bnn_ppl.estimator.members import choose_members, takes_minibatches
 from bnn_ppl.estimator.pooling import least_squares_weights, pooled, stacking_weights
 from bnn_ppl.estimator.training import MOST_CELLS
+from bnn_ppl.models.dispatch import make_problem, on_target
+from bnn_ppl.models.generic.target import Target
 from bnn_ppl.models.mlp.ramps import Ramps
 from bnn_ppl.tables import Encoding
 
@@ -193,3 +196,20 @@ def test_too_large_a_table_is_refused_at_once():
     table = np.broadcast_to(0.0, (MOST_CELLS // 100 + 1, 100))
     with warnings.catch_warnings(action="error"), pytest.raises(ValueError, match="limit is"):
         bnn.BNNClassifier().fit(table, [0, 1])
+
+
+def test_a_program_shared_by_other_knots_computes_with_its_own():
+    x, y = RNG.normal(size=(40, 2)), RNG.integers(2, size=40)
+    models = [bnn.MLP([2, 24, 1], "tanh", knots=[knots, []]) for knots in ([-1, 0, 2], [0, 1, 3])]
+    problems = [make_problem(model, (x, y), {}) for model in models]
+    draws = models[0].sample_prior(1)
+    assert problems[0].arguments_key == problems[1].arguments_key
+    position = models[0].flatten(draws)[0]
+    found = [on_target(problem, Target.gradient)(position) for problem in problems]
+    assert np.abs(found[0] - found[1]).max() > 0.1
+    for model, gradient in zip(models, found, strict=True):
+        expected = Target(model, (x, y), {}).gradient(position)
+        np.testing.assert_allclose(gradient, expected, atol=2e-3)
+        logits = model.network.outputs({k: v[0] for k, v in draws.items()}, Batch(x.T))[0]
+        probs = bnn.predict_proba(model, draws, x)[:, 1]
+        np.testing.assert_allclose(probs, special.expit(logits), atol=1e-5)

@@ -121,6 +121,8 @@ class BNNEstimator(Handover, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        name = getattr(y, "name", None)
+        fitted._target_label = name if isinstance(name, str) else None
         with recording() as warned:
             table, y, weights, index = read_training_rows(X, y, sample_weight)
             warn_of_scale(weights)

@@ -21,6 +21,7 @@ class Handover(Explanations):
 
     _table_warnings: list[str] | None
     _num_rows: int | None
+    _target_label: str | None = None  # the name of a y that came as a series
 
     def compact(self, num_draws: int | None = None) -> Self:
         """Give a copy for scoring, with fewer draws and no training rows.
@@ -128,7 +129,9 @@ class Handover(Explanations):
     def _facts(self) -> dict[str, Any]:
         labels, pool = self._encoding.column_labels(), self._pool
         unused = [label for k, label in enumerate(labels) if k not in self._encoding.coders]
-        facts = self._target_facts() | {
+        facts = {
+            "Target": self._target_label,
+            **{name: value for name, value in self._target_facts().items() if value},
             "Training rows": self._num_rows and f"{self._num_rows:,}",
             "Columns used": ", ".join(labels[k] for k in self._encoding.coders),
             "Columns left out": ", ".join(unused),

@@ -11,7 +11,7 @@ from bnn_ppl.estimator.pool import Member, Pool
 # What release 0.1 did, before these were parameters.
 FIRST_RELEASE = {"relevance": False, "until": "converged"}
 # What only the report page needs, and earlier releases did not keep.
-FOR_THE_PAGE = ("table_warnings", "num_rows", "curves_kept")
+FOR_THE_PAGE = ("table_warnings", "num_rows", "curves_kept", "target_label")
 # A pickle names each class by its module. These have moved out of bnn_ppl.estimator since.
 _MOVED = {
     "table": __name__,

@@ -80,12 +80,12 @@ def require_independent_rows(model: Any, args: Any, kwargs: Any, sampler: str) -
 
 def on_target(problem: Problem, function: Callable) -> Callable:
     """Compile ``function(target, *values)``, a function that never changes, for a problem."""
-    model, arguments = problem.model, problem.arguments
+    model, arguments, key = problem.model, problem.arguments, problem.arguments_key
 
     def bound(arrays: list[Any], *values: Any) -> Any:
         return function(make_target(model, *arguments.join(arrays)), *values)
 
-    return partial(Compiled(bound, problem.key and (function, problem.key)), arguments.arrays)
+    return partial(Compiled(bound, key and (function, key)), arguments.arrays)
 
 
 def make_predictor(

@@ -123,7 +123,7 @@ class Predictor(ABC):
         seed: tuple[int, int],
     ) -> Any:
         """Give one block: the statistic at the rows `given`, of which only `kept` are wanted."""
-        inputs, y = take_rows(self._inputs, given), None if y is None else y[given]
+        inputs, y = self._inputs_at(given), None if y is None else y[given]
         if self._is_traceable:
             key = self._key and (self._key, statistic)
             new = Compiled(partial(self._predict, statistic), key)
@@ -145,6 +145,9 @@ class Predictor(ABC):
             for whole, part in zip(jax.tree.leaves(block), jax.tree.leaves(values), strict=True):
                 whole[first : first + size] = part
         return block
+
+    def _inputs_at(self, rows: np.ndarray) -> Any:
+        return take_rows(self._inputs, rows)
 
     def _predict(self, statistic: Callable, inputs: Any, draws: Any, y: Any, seed: Any) -> Any:
         def model() -> None:

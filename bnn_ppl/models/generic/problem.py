@@ -85,6 +85,11 @@ class Problem:
         """`arguments` in a form from which it is quick to pick a few rows."""
         return self.arguments
 
+    @property
+    def arguments_key(self) -> Hashable:
+        """`key` for a program that takes `arguments`, which more problems may share."""
+        return self.key
+
     @cached_property
     def key(self) -> Hashable:
         """Equal for problems whose targets are proved to be the same function; None if in doubt."""

@@ -1,7 +1,8 @@
 """`Network`: an MLP's layers, sites and forward pass, and which shortcuts hold for them."""
 
 import math
-from functools import reduce
+from dataclasses import fields
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -96,10 +97,14 @@ class Network:
 
     def outputs(self, sites: Sites, rows: Batch) -> Array:
         """Run the network, for outputs shaped (outputs, rows)."""
-        h = self.ramps.appended_to(jnp.asarray(rows.numbers))
+        h = self.ramps_to_add(rows).appended_to(jnp.asarray(rows.numbers))
         for weight, bias, activation in self.layers:
             h = activate(activation, affine(sites[weight.name], sites[bias.name], h))
         return self.with_effects(h, sites, rows)
+
+    def ramps_to_add(self, rows: Batch) -> Ramps:
+        """Give the ramps, or none if the rows' inputs end with them already."""
+        return Ramps.between(()) if rows.numbers.shape[-2] > self.model.layers[0] else self.ramps
 
     def with_effects(self, h: Array, sites: Sites, rows: Batch) -> Array:
         """Add the effects of the rows' levels to what the last layer gave."""
@@ -118,12 +123,19 @@ class Network:
         """Whether it computes just what `layers` and `tables` say, as the shortcuts assume."""
         return type(self) is Network
 
-    @property
+    @cached_property
     def key(self) -> str | None:
         """Equal for networks that are sure to compute the same; None if any code is the user's."""
+        return self.key_without_knots and f"{self.key_without_knots} {self.model.knots}"
+
+    @cached_property
+    def key_without_knots(self) -> str | None:
+        """The `key` for rows that hold their ramps. Other tables of the same shape share it."""
         is_named = all(isinstance(name, str) for name in self.model.activation)
         is_known = self.is_stock and is_named and self.family.is_ours
-        return f"{self.model!r} {self.family!r}" if is_known else None
+        settings = {field.name: getattr(self.model, field.name) for field in fields(self.model)}
+        settings["knots"] = [len(own) for own in self.model.knots]
+        return f"{type(self.model).__qualname__} {settings} {self.family!r}" if is_known else None
 
     @property
     def num_dense(self) -> int:

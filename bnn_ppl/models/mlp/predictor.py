@@ -26,7 +26,7 @@ class MLPPredictor(Predictor):
     def __init__(self, model: MLP, rows: Batch) -> None:
         super().__init__()
         self._network, self._inputs = model.network, (rows.x, rows.extras)
-        self.num_rows, self._key = rows.num_rows, self._network.key
+        self.num_rows, self._key = rows.num_rows, self._network.key_without_knots
         known = _outcomes.get(self._key) if self._key else None
         self.outcome = known or _outcomes.put(self._key, self._find_outcome())
 
@@ -63,6 +63,12 @@ class MLPPredictor(Predictor):
         shapes = self._network.predicts_from
         sites = {name: numpyro.sample(name, flat.expand(shape)) for name, shape in shapes.items()}
         return self._network.distribution(sites, Batch(inputs[0].T, extras=inputs[1]))
+
+    def _inputs_at(self, rows: np.ndarray) -> Any:
+        x, extras = super()._inputs_at(rows)
+        if self._network.is_stock:  # ramps as data let other knots share the program
+            x = self._network.ramps.appended_to(np.asarray(x).T).T
+        return x, extras
 
     def _find_outcome(self) -> Outcome:
         found = []

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -26,6 +27,8 @@ from bnn_ppl.runtime.compile import Compiled
 # Targets whose mean or spread passes this, or whose spread is below its inverse, defy the priors.
 _UNSTANDARDIZED = 30.0
 _SAMPLED_DRAWS = 200
+# Up to so many values, ramps are computed once. More would no longer fit a core's cache.
+_STORED_RAMPS = 2**18
 
 
 class MLPProblem(Problem):
@@ -43,7 +46,10 @@ class MLPProblem(Problem):
     @cached_property
     def arguments(self) -> Arguments:
         """The rows, packed once so that no step of a sampler has to."""
-        rows = pack(self.rows.counted(), sum(self.model.layers))
+        rows = self.rows.counted()
+        if self._stores_ramps:
+            rows = replace(rows, numbers=self.model.network.ramps.appended_to(rows.numbers))
+        rows = pack(rows, sum(self.model.layers))
         return Arguments.split((with_tiles(rows) if can_fuse(self.model.network) else rows,), {})
 
     @cached_property
@@ -58,6 +64,16 @@ class MLPProblem(Problem):
     def key(self) -> Hashable:
         """Equal for models that are sure to compute the same."""
         return self.model.network.key
+
+    @property
+    def arguments_key(self) -> Hashable:
+        """`key` for a program that takes `arguments`, in which the knots may be mere data."""
+        return self.model.network.key_without_knots if self._stores_ramps else self.key
+
+    @property
+    def _stores_ramps(self) -> bool:
+        network = self.model.network
+        return network.is_stock and len(network.ramps.source) * self.rows.num_rows <= _STORED_RAMPS
 
     @property
     def num_weights(self) -> int:

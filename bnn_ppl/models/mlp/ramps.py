@@ -41,8 +41,9 @@ class Ramps(NamedTuple):
         """Give `inputs`, shaped (inputs, rows), with the ramps below them."""
         if not len(self.source):
             return inputs
-        slope, shift, low, high = (jnp.asarray(v[:, None], inputs.dtype) for v in self[1:])
-        return jnp.vstack([inputs, jnp.clip(slope * inputs[self.source] + shift, low, high)])
+        xp: Any = np if isinstance(inputs, np.ndarray) else jnp
+        slope, shift, low, high = (xp.asarray(v[:, None], inputs.dtype) for v in self[1:])
+        return xp.vstack([inputs, xp.clip(slope * inputs[self.source] + shift, low, high)])
 
 
 def check_knots(knots: Sequence[Sequence[Any]], inputs: int) -> Knots:

@@ -33,10 +33,9 @@ def rescale(
 
     `is_rough` is for a chain whose temperature is slightly off. The move is then not exact.
     """
-    latents, sites = dict(latents), {scale.site.name: scale.site for scale in scales}
-    noise = _by_site(
-        list(sites.values()), random.normal(key, (3, sum(s.size for s in sites.values())))
-    )
+    latents, sites = dict(latents), {scale.site.name: scale.site for scale in prior.scales}
+    moved = [scale.site for scale in scales]
+    noise = _by_site(moved, random.normal(key, (3, sum(site.size for site in moved))))
     for group in _independent_groups(scales):
         own = [scale.site for scale in group]
         parts = [
@@ -47,11 +46,9 @@ def rescale(
             )
             for s in group
         ]
-        offset, *others = (jnp.hstack(part) for part in zip(*parts, strict=True))
-        spread = np.repeat([site.scale for site in own], [site.size for site in own])
-        shifts = _by_site(
-            own, _shift(offset, jnp.asarray(spread, offset.dtype), *others, is_forced)
-        )
+        offset, count, squares, normal, accept = map(jnp.hstack, zip(*parts, strict=True))
+        spread = jnp.hstack([np.full(site.size, site.scale) for site in own])
+        shifts = _by_site(own, _shift(offset, spread, count, squares, normal, accept, is_forced))
         for scale, (name, shift) in zip(group, shifts.items(), strict=True):
             if is_rough and scale.columns is not None:
                 shift = _restrained(scale, latents[name], shift)

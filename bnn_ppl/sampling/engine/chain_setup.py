@@ -19,6 +19,9 @@ from bnn_ppl.results.specs import describe, kernel_model
 from bnn_ppl.runtime.compile import current_settings, default_device
 from bnn_ppl.sampling.plan import Plan, Schedule
 
+# Past so many rows x parameters, even a brief run repays an optimized program.
+_BRIEF_WORK = 200_000
+
 
 @dataclass(frozen=True)
 class ChainSetup:
@@ -34,7 +37,7 @@ class ChainSetup:
     device: tuple[str, int] | None  # the platform and number that jax.default_device chose
     known_key: str | None  # equal for setups that are known to run the same program
     is_declared: bool  # whether it runs no code of the user's
-    is_brief: bool = False  # as in `Pace`
+    is_brief: bool = False  # whether optimizing the program would cost more than it saves
     first_energy: Any = None  # as the calling process computed it, for a worker to compare
     # Executors such as Dask's replay the result, or the failure, of a call that they have seen.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -70,7 +73,7 @@ def make_setup(kernel: MCMCKernel, problem: Problem, plan: Plan) -> ChainSetup:
         place,
         key := _known_key(kernel, problem, arguments, plan),
         problem.is_declared and key is not None,
-        plan.pace.is_brief,
+        plan.pace.is_brief and problem.num_rows * problem.dim <= _BRIEF_WORK,
     )
 
 
@@ -95,6 +98,7 @@ def _known_key(
     if type(kernel) not in (*KERNELS, HMC, NUTS) or problem.key is None:
         return None
     shapes = jax.tree.map(lambda a: f"{a.dtype}{a.shape}", (arguments.arrays, plan.init_params))
-    parts = [kernel, problem.key, shapes, plan.extra_fields, plan.schedule.num_warmup]
+    model_key = problem.arguments_key if is_exact(kernel) else problem.key
+    parts = [kernel, model_key, shapes, plan.extra_fields, plan.schedule.num_warmup]
     key = json.dumps(describe([*parts, str(current_settings())], opaque))
     return None if foreign else key

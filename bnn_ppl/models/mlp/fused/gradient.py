@@ -130,7 +130,7 @@ def _in_one_pass(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
 
     added, to_tables = jax.vjp(shifts, {table.name: sites[table.name] for table in network.tables})
     by_shift, gradient = _call(
-        _LIKELIHOODS.index(type(network.family)), network, sites, tiles, added
+        _LIKELIHOODS.index(type(network.family)), network, sites, rows, added
     )
     return gradient | to_tables(by_shift)[0]
 
@@ -139,7 +139,7 @@ def _in_two_passes(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
     """Let C run the layers forward, JAX differentiate the likelihood, and C go back."""
     flat, width = rows.unblocked(), network.family.num_outputs
     nothing = jnp.zeros((len(rows.tiles.targets), width, TILE), "f4")
-    last, _ = _call(_FORWARD, network, sites, rows.tiles, nothing)
+    last, _ = _call(_FORWARD, network, sites, rows, nothing)
 
     def likelihood(last: Array, own: Sites) -> Array:
         h = last.swapaxes(0, 1).reshape(width, -1)[:, : flat.num_rows]
@@ -149,11 +149,11 @@ def _in_two_passes(network: Network, sites: Sites, rows: TiledBatch) -> Sites:
 
     own = {site.name: sites[site.name] for site in (*network.tables, *network.family.sites())}
     by_output, by_own = jax.grad(likelihood, (0, 1))(last, own)
-    return _call(_BACKWARD, network, sites, rows.tiles, by_output)[1] | by_own
+    return _call(_BACKWARD, network, sites, rows, by_output)[1] | by_own
 
 
 def _call(
-    kind: int, network: Network, sites: Sites, tiles: _Tiles, added: Array
+    kind: int, network: Network, sites: Sites, rows: TiledBatch, added: Array
 ) -> tuple[Array, Sites]:
     """Run gradient.c. Give what it returns in the place of `added`, and the sites' gradient."""
     kinds = np.array([kind, *map(_ACTIVATIONS.index, network.model.activation)], "i4")
@@ -166,7 +166,7 @@ def _call(
         vmap_method="sequential",
     )
     settings = [noise.get("sigma", 1.0), noise.get("df", 1.0), NOISE_FLOOR]
-    ramps = np.column_stack(network.ramps)
+    tiles, ramps = rows.tiles, np.column_stack(network.ramps_to_add(rows))
     floats = [jnp.asarray(v, "f4") for v in (*tiles[:3], ramps, settings, added, *weights.values())]
     positions = np.zeros(0, "i4") if tiles.positions is None else tiles.positions
     by_noise, by_added, *by_weight = call(kinds, *floats[:3], positions, *floats[3:])
