@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -15,7 +16,8 @@ from bnn_ppl.data.batch import Batch
 from bnn_ppl.estimator.bins import quantile_knots
 from bnn_ppl.estimator.defaults import make_network
 from bnn_ppl.estimator.members import choose_members, takes_minibatches
-from bnn_ppl.estimator.pooling import least_squares_weights, pooled, stacking_weights
+from bnn_ppl.estimator.pool import Pool
+from bnn_ppl.estimator.pooling import is_contender, least_squares_weights, pooled, stacking_weights
 from bnn_ppl.estimator.training import MOST_CELLS
 from bnn_ppl.models.dispatch import make_problem, on_target
 from bnn_ppl.models.generic.target import Target
@@ -95,7 +97,7 @@ def test_copies_files_and_checkpoints_keep_the_pool(pool, tmp_path):
         for copy in (bnn.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(original))):
             np.testing.assert_array_equal(copy.predict(X), original.predict(X))
             assert str(copy.convergence_report()) == str(original.convergence_report())
-            assert copy.members_[2].hidden_layer_sizes == ()
+            assert tuple(copy.members_[2].activation) == ("relu", "tanh")
     np.testing.assert_array_equal(clone(pool).fit(X, Y).predict(X), expected)
     pool.to_onnx(tmp_path / "fit.onnx")
     scored = onnxruntime.InferenceSession(tmp_path / "fit.onnx").run(
@@ -104,6 +106,22 @@ def test_copies_files_and_checkpoints_keep_the_pool(pool, tmp_path):
     np.testing.assert_allclose(scored, small.predict(X, return_std=True), atol=1e-4)
     change = pool.contrast(X, "dose", 0.0, 1.0).iloc[0]
     assert change["lower"] - 0.2 < 3 < change["upper"] + 0.2 and 0 < change["mcse"] < 0.05
+
+
+@pytest.mark.slow
+def test_members_whose_spread_is_constant_or_varies_predict_as_one(tmp_path):
+    fit = bnn.BNNRegressor(likelihood="student_t", random_state=0).fit(X, Y)
+    assert [member.model_.heteroscedastic for member in fit.members_] == [True, True, False]
+    fit._pool = replace(Pool.weighted(fit._pool.members, [0, 1, 1]), verdict=fit._pool.verdict)
+    rows, grid = X[:1], np.linspace(-8, 8, 1601)
+    density = np.exp(fit.log_predictive_density(rows.loc[[0] * len(grid)], grid))
+    below = np.interp(fit.predict_interval(rows)[0], grid, np.cumsum(density) / 100)
+    np.testing.assert_allclose(below, [0.05, 0.95], atol=0.005)
+    bnn.save(small := fit.compact(), tmp_path / "fit.nc")
+    bnn.load(tmp_path / "fit.nc").to_onnx(tmp_path / "fit.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "fit.onnx")
+    scored = session.run(None, {k: X[k].to_numpy() for k in X})
+    np.testing.assert_allclose(scored, small.predict(X, return_std=True), atol=1e-3)
 
 
 def test_stacking_finds_the_mixture_and_stays_even_on_few_rows():
@@ -159,6 +177,12 @@ def test_least_squares_weighs_independent_errors_by_their_precision():
     errors = RNG.normal(size=(3, 20_000)) * [[1], [2], [1]] + [[0], [0], [30]]
     found = least_squares_weights(errors, np.ones(20_000))
     np.testing.assert_allclose(found, [0.8, 0.2, 0], atol=0.015)
+
+
+def test_a_classifier_far_worse_than_the_best_gets_no_weight_even_where_both_are_good():
+    densities, counts = np.log([[0.99], [0.989], [0.98]]).repeat(300, axis=1), np.ones(300)
+    assert stacking_weights(densities, counts).min() > 0.25
+    assert is_contender(densities, counts).tolist() == [True, True, False]
 
 
 def test_minibatches_cannot_be_asked_to_converge():

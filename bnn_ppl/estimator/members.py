@@ -31,8 +31,10 @@ _STEPPED = _SMOOTH | {"num_bins": 8}
 # It suits many weak columns, which a relevance would switch off.
 _ADDITIVE = _SMOOTH | {"hidden_layer_sizes": (), "relevance": False, "num_bins": 16}
 _WIDE: dict[str, Any] = {"sampler": "minibatch"}
-# A constant spread makes it fit the noisy rows too, which a spread that varies lets go.
+# A constant spread makes these two fit the noisy rows too, which a spread that varies lets go.
+_KINKED = _SMOOTH | {"activation": ("relu", "tanh"), "num_bins": 16, "heteroscedastic": False}
 _FINE = _WIDE | {"hidden_layer_sizes": (32, 32, 32), "num_bins": 48, "heteroscedastic": False}
+_BOUNDED = _WIDE | {"hidden_layer_sizes": (32, 32), "num_bins": 32, "activation": "tanh"}
 
 
 class _Place(NamedTuple):
@@ -97,22 +99,22 @@ def takes_minibatches(params: Mapping[str, Any], num_rows: int, num_levels: int)
 def _places(num_rows: int, is_batched: bool, likelihood: str | None) -> list[_Place]:
     """List a pool's members; none where one fit makes better use of the time."""
     is_quick = likelihood in _QUICK_LIKELIHOODS
-    if num_rows < _MANY_ROWS and is_quick:
+    if num_rows < _MANY_ROWS and likelihood is None:
         return [
-            _Place(_SMOOTH, 0.47),
-            _Place(_STEPPED, 0.43, ".1"),
-            _Place(_ADDITIVE, 0.1, ".additive"),
+            _Place(_SMOOTH, 0.36),
+            _Place(_STEPPED, 0.56, ".1"),
+            _Place(_ADDITIVE, 0.08, ".additive"),
         ]
     if num_rows < _MANY_ROWS:
-        return [_Place(_SMOOTH, 0.5), _Place(_STEPPED, 0.5, ".1")]
+        return [_Place(_SMOOTH, 0.24), _Place(_STEPPED, 0.38, ".1"), _Place(_KINKED, 0.38, ".fine")]
     if num_rows < _EXACT_ROWS and is_quick:
         is_wide = is_batched and likelihood is not None
         return [
             _Place(_SMOOTH, 0.5),
             _Place(_WIDE, 0.5, ".1") if is_wide else _Place(_STEPPED, 0.5, ".bins"),
         ]
-    if is_batched and likelihood is not None and num_rows < HUGE_ROWS:
-        return [_Place(_WIDE, 0.5), _Place(_FINE, 0.5, ".fine")]
+    if is_batched and num_rows < HUGE_ROWS:
+        return [_Place(_WIDE, 0.5), _Place(_FINE if likelihood else _BOUNDED, 0.5, ".fine")]
     return []
 
 
@@ -128,7 +130,7 @@ def _usual_seconds(sampler: str, num_rows: int) -> float:
 
 
 def _pool_seconds(num_rows: int) -> float:
-    return float(np.interp(num_rows, [500, 1000, 5000, 10_000, 20_000], [4, 8, 16, 45, 60]))
+    return float(np.interp(num_rows, [500, 1000, 5000, 10_000, 20_000], [4, 11, 20, 45, 60]))
 
 
 def _sampling_seconds(allowed: float) -> float:

@@ -17,12 +17,14 @@ from bnn_ppl.diagnostics.verdict import ConvergenceReport
 from bnn_ppl.estimator.explain import thinned
 from bnn_ppl.estimator.pool import Member, Pool
 from bnn_ppl.models.families import Normal
+from bnn_ppl.models.families.classes import Classes
 from bnn_ppl.models.generic.outcomes import centre_and_spread, log_density
 
 # Stacking counts this many extra rows for each member, which keeps a small table's weights even.
 _PRIOR_ROWS = 8.0
 # A member that earns less than this gets no weight.
 _LEAST_WEIGHT = 0.1
+_FAR_WORSE = 1.2
 _SCORED_ROWS, _SCORED_DRAWS, _STACKING_STEPS = 2048, 128, 200
 _GROUPS, _GROUP_DRAWS = 4, 256
 
@@ -42,6 +44,9 @@ def pooled(members: Sequence[Member], rows: Batch) -> Pool:
         weights[is_sound] = (
             weights[is_sound] + least_squares_weights(np.array(errors), counts)
         ) / 2
+    if isinstance(members[0].model.family, Classes):
+        weights[is_sound] *= is_contender(np.array(densities), counts)
+    weights /= weights.sum()
     pool = Pool.weighted(members, weights * (weights >= _LEAST_WEIGHT))
     counted = [report for report, repeats in zip(reports, pool.repeats, strict=True) if repeats]
     lines = [
@@ -81,6 +86,12 @@ def stacking_weights(log_densities: np.ndarray, counts: np.ndarray) -> np.ndarra
         totals = softmax(log_densities + np.log(weights)[:, None], axis=0) @ counts + _PRIOR_ROWS
         weights = totals / totals.sum()
     return weights
+
+
+def is_contender(log_probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Mark the members whose log-loss is near the best. Stacking hardly parts two tiny losses."""
+    losses = np.maximum(-log_probabilities @ counts, 0.0)
+    return losses <= _FAR_WORSE * losses.min()
 
 
 def least_squares_weights(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
