@@ -179,8 +179,8 @@ def test_least_squares_weighs_independent_errors_by_their_precision():
     np.testing.assert_allclose(found, [0.8, 0.2, 0], atol=0.015)
 
 
-def test_a_classifier_far_worse_than_the_best_gets_no_weight_even_where_both_are_good():
-    densities, counts = np.log([[0.99], [0.989], [0.98]]).repeat(300, axis=1), np.ones(300)
+def test_a_classifier_far_worse_than_the_rest_gets_no_weight_even_where_all_are_good():
+    densities, counts = np.log([[0.994], [0.99], [0.98]]).repeat(300, axis=1), np.ones(300)
     assert stacking_weights(densities, counts).min() > 0.25
     assert is_contender(densities, counts).tolist() == [True, True, False]
 

@@ -89,9 +89,13 @@ def stacking_weights(log_densities: np.ndarray, counts: np.ndarray) -> np.ndarra
 
 
 def is_contender(log_probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Mark the members whose log-loss is near the best. Stacking hardly parts two tiny losses."""
+    """Mark all but a member whose log-loss is far above every other's.
+
+    Stacking hardly parts two tiny losses. The best loss is no yardstick, since importance sampling
+    flatters a member that follows its rows closely.
+    """
     losses = np.maximum(-log_probabilities @ counts, 0.0)
-    return losses <= _FAR_WORSE * losses.min()
+    return losses <= _FAR_WORSE * np.sort(losses)[-2:][0]
 
 
 def least_squares_weights(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:

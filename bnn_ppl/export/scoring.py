@@ -1,8 +1,9 @@
 """From encoded rows to the pooled prediction, as ONNX."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
@@ -49,29 +50,44 @@ class Scorer(NamedTuple):
 
 def add_outputs(graph: Graph, rows: Encoded, scorer: Scorer) -> None:
     """Give the graph ``probabilities``, or ``mean`` and ``std``."""
-    model, weights = scorer.members[0][0], scorer.weights[None, :, None]
-    outputs = graph.stack([_last_layer(graph, rows, *member) for member in scorer.members], axis=1)
-
-    def statistic(function: Callable) -> Any:
-        return _of_likelihood(graph, function, outputs.cast(DOUBLE), rows.exposure, scorer)
-
+    model = scorer.members[0][0]
     if model.likelihood is None:
-        mean = (statistic(outcomes.probabilities) * weights).sum(1)
+        by_draw = _of_likelihood(graph, outcomes.probabilities, rows, scorer)
+        mean = (by_draw * scorer.weights[None, :, None]).sum(1)
         graph.output("probabilities", mean.op("Transpose"), (model.num_classes,))
         return
-    if scorer.quadrature:
-        means, variances = _bent_moments(statistic(_locations), scorer)
-    else:
-        means, variances = statistic(outcomes.moments)
-        if scorer.scales:
-            centre, spread = _by_target(scorer, "centre"), _by_target(scorer, "spread")
-            means, variances = means * spread + centre, variances * spread**2
-    mean = (means * weights).sum(1)
-    offsets = means - mean.op("Unsqueeze", np.ones(1, np.int64))
-    std = ((variances + offsets * offsets) * weights).sum(1).op("Sqrt")
+    parts = [(*_moments(graph, rows, own), own.weights[None, :, None]) for own in _alike(scorer)]
+    mean = reduce(Value.__add__, [(means * weights).sum(1) for means, _, weights in parts])
+    spreads = []
+    for means, variances, weights in parts:
+        offsets = means - mean.op("Unsqueeze", np.ones(1, np.int64))
+        spreads.append(((variances + offsets * offsets) * weights).sum(1))
+    std = reduce(Value.__add__, spreads).op("Sqrt")
     shape = tuple(model.family.target_axes.values())
     for name, value in (("mean", mean), ("std", std)):
         graph.output(name, value.op("Transpose").reshape(-1, *shape), shape)
+
+
+def _alike(scorer: Scorer) -> Iterator[Scorer]:
+    """Split a pool into runs of members with the very same likelihood, which share its nodes."""
+    first = 0
+    for _, run in groupby(scorer.members, lambda member: repr(member[0].family)):
+        members, quadrature = list(run), scorer.quadrature
+        own = slice(first, first := first + sum(len(draws["b1"]) for _, draws in members))
+        if quadrature:
+            quadrature = quadrature[0], [nodes[:, own] for nodes in quadrature[1]]
+        yield Scorer(members, scorer.weights[own], scorer.scales, quadrature)
+
+
+def _moments(graph: Graph, rows: Encoded, scorer: Scorer) -> tuple[Value, Value]:
+    """Give each draw's mean and variance in the target's units."""
+    if scorer.quadrature:
+        return _bent_moments(_of_likelihood(graph, _locations, rows, scorer), scorer)
+    means, variances = _of_likelihood(graph, outcomes.moments, rows, scorer)
+    if not scorer.scales:
+        return means, variances
+    centre, spread = _by_target(scorer, "centre"), _by_target(scorer, "spread")
+    return means * spread + centre, variances * spread**2
 
 
 def _last_layer(graph: Graph, rows: Encoded, model: MLP, draws: Draws) -> Value:
@@ -100,11 +116,11 @@ def _last_layer(graph: Graph, rows: Encoded, model: MLP, draws: Draws) -> Value:
     return h
 
 
-def _of_likelihood(
-    graph: Graph, statistic: Callable, outputs: Value, exposure: Value | None, scorer: Scorer
-) -> Any:
+def _of_likelihood(graph: Graph, statistic: Callable, rows: Encoded, scorer: Scorer) -> Any:
     """Give a statistic of `outcomes`, with each array shaped (entries, draws, rows)."""
-    network = scorer.members[0][0].network
+    network, exposure = scorer.members[0][0].network, rows.exposure
+    last = [_last_layer(graph, rows, *member) for member in scorer.members]
+    outputs = graph.stack(last, axis=1).cast(DOUBLE)
     values, example = {"outputs": outputs}, {"outputs": jnp.ones((network.family.num_outputs, 1))}
     for site in network.family.sites():
         drawn = np.concatenate([draws[site.name] for _, draws in scorer.members], dtype=float)
