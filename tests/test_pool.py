@@ -154,6 +154,14 @@ def test_an_explicit_argument_gives_one_fit(options, rows, samplers):
     assert [recipe.params["sampler"] for recipe in recipes] == samplers
 
 
+def test_a_wide_table_gives_its_first_member_the_time_of_a_single_fit():
+    pool, single = (
+        choose_members(regressor(pool=flag).get_params(), 4000, 0, "normal", 150)
+        for flag in (True, False)
+    )
+    assert len(pool) == 2 and pool[0].seconds >= single[0].seconds
+
+
 def test_rare_levels_keep_the_exact_sampler():
     (recipe,) = choose_members(regressor().get_params(), 30_000, num_levels=9000)
     assert recipe.params["sampler"] == "auto"

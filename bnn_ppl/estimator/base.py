@@ -259,7 +259,8 @@ class BNNEstimator(Handover, BaseEstimator):
         arguments = {"outputs": given.target[0].size, "levels": encoding.level_counts}
         arguments |= self._fit_targets(rows) | {"num_rows": rows.num_rows}
         levels, models, runs = sum(encoding.level_counts), [], []
-        recipes = choose_members(params, rows.num_rows, levels, arguments.get("likelihood"))
+        likelihood = arguments.get("likelihood")
+        recipes = choose_members(params, rows.num_rows, levels, likelihood, len(rows.numbers))
         for recipe in recipes:
             own = arguments | {k: v for k, v in recipe.settings.items() if k in arguments}
             knots = quantile_knots(encoding, rows, count_bins(recipe.params))

@@ -16,6 +16,8 @@ _UNSET = {
 }
 # From so many rows, minibatches predict better in the same time.
 _MANY_ROWS = 8000
+# From so many rows x inputs, the usual time leaves trajectories too short to mute idle columns.
+_MANY_CELLS = 100_000
 # From so many rows, a pool has no time for the exact sampler.
 _EXACT_ROWS = 20_000
 # Any other takes several times as long a row, and so has no time for it from `_MANY_ROWS`.
@@ -55,7 +57,11 @@ class Recipe(NamedTuple):
 
 
 def choose_members(
-    params: Mapping[str, Any], num_rows: int, num_levels: int = 0, likelihood: str | None = None
+    params: Mapping[str, Any],
+    num_rows: int,
+    num_levels: int = 0,
+    likelihood: str | None = None,
+    num_inputs: int = 1,
 ) -> list[Recipe]:
     """List the fits that an estimator's parameters ask for, on so many rows and level effects."""
     one_of("sampler", params["sampler"], SAMPLERS)
@@ -69,11 +75,13 @@ def choose_members(
     allowed = None if allowed is None else number_between("max_seconds", allowed)
     is_batched = takes_minibatches(params, num_rows, num_levels)
     may_pool = _may_pool(params) and (allowed or np.inf) >= _POOLED_SECONDS
-    if not (places := _places(num_rows, is_batched, likelihood) if may_pool else []):
+    is_costly = num_rows < _MANY_ROWS and num_rows * num_inputs >= _MANY_CELLS
+    if not (places := _places(num_rows, is_costly, is_batched, likelihood) if may_pool else []):
         own = {**params, "sampler": "minibatch" if is_batched else params["sampler"]}
         seconds = _usual_seconds(own["sampler"], num_rows)
         return [Recipe(own, _sampling_seconds(allowed) if allowed else seconds)]
-    seconds = _sampling_seconds(allowed) if allowed else _pool_seconds(num_rows)
+    seconds = _costly_seconds(num_rows * num_inputs) if is_costly else _pool_seconds(num_rows)
+    seconds = _sampling_seconds(allowed) if allowed else seconds
     recipes, spent = [], 0.0
     for settings, share, suffix in places:
         if not is_auto(params.get("heteroscedastic")):
@@ -96,13 +104,17 @@ def takes_minibatches(params: Mapping[str, Any], num_rows: int, num_levels: int)
     return num_rows >= min(enough, HUGE_ROWS)
 
 
-def _places(num_rows: int, is_batched: bool, likelihood: str | None) -> list[_Place]:
+def _places(
+    num_rows: int, is_costly: bool, is_batched: bool, likelihood: str | None
+) -> list[_Place]:
     """List a pool's members; none where one fit makes better use of the time."""
     is_quick = likelihood in _QUICK_LIKELIHOODS
+    if is_costly and likelihood is not None:
+        return [_Place(_SMOOTH, 0.55), _Place(_STEPPED, 0.45, ".1")]
     if num_rows < _MANY_ROWS and likelihood is None:
         return [
-            _Place(_SMOOTH, 0.36),
-            _Place(_STEPPED, 0.56, ".1"),
+            _Place(_SMOOTH, 0.46 if is_costly else 0.36),
+            _Place(_STEPPED, 0.46 if is_costly else 0.56, ".1"),
             _Place(_ADDITIVE, 0.08, ".additive"),
         ]
     if num_rows < _MANY_ROWS:
@@ -131,6 +143,10 @@ def _usual_seconds(sampler: str, num_rows: int) -> float:
 
 def _pool_seconds(num_rows: int) -> float:
     return float(np.interp(num_rows, [500, 1000, 5000, 10_000, 20_000], [4, 11, 20, 45, 60]))
+
+
+def _costly_seconds(num_cells: int) -> float:
+    return float(np.interp(num_cells, [_MANY_CELLS, 600_000], [25, 70]))
 
 
 def _sampling_seconds(allowed: float) -> float:
