@@ -72,6 +72,7 @@ def test_the_report_claims_no_single_posterior(pool):
         str(report).split()
     )
     assert all(member.convergence_report().exact for member in pool.members_)
+    assert "16 x 16 relu and tanh units, with bins" in report.members[2]
     assert pool.feature_relevance().index[0] == "dose"
 
 

@@ -41,8 +41,8 @@ class Member(NamedTuple):
     def network_name(self) -> str:
         """Describe the network in a few words."""
         hidden = " x ".join(map(str, self.model.layers[1:-1]))
-        activation = self.model.activation[0] if hidden else None
-        kind = f" {activation}" if isinstance(activation, str) else ""
+        names = dict.fromkeys(name for name in self.model.activation if isinstance(name, str))
+        kind = f" {' and '.join(names)}" if names else ""
         layers = f"{hidden}{kind} units" if hidden else "no hidden layer"
         return layers + ", with bins" * bool(self.model.knots)
 
