@@ -275,10 +275,8 @@ class BNNEstimator(Handover, BaseEstimator):
             runs.append(plan_run(recipe, problem, (seed + k) % 2**32, began))
         fits, members = run_chains(runs, wants_verdict=True), []
 
-        names, slopes = (
-            {"row": labels, "output": self._output_names()},
-            self._log_slopes(given, family),
-        )
+        names = {"row": labels, "output": self._output_names()}
+        slopes = self._log_slopes(given, family)
         for recipe, fit in zip(recipes, fits, strict=True):
             model = fit.problem.model
             idata = labelled(even_out_spares(fit), model, original, encoding, names, slopes)

@@ -36,17 +36,8 @@ def pooled(members: Sequence[Member], rows: Batch) -> Pool:
     reports = [Pool((member,)).stored_report() for member in members]
     is_sound = np.array([not report.failure for report in reports])
     is_sound[0] |= not is_sound.any()
-    few, weights = _scored_rows(rows), np.zeros(len(members))
-    sound, counts = [members[k] for k in np.flatnonzero(is_sound).tolist()], np.asarray(few.weight)
-    densities, errors = zip(*(_left_out(member, few) for member in sound), strict=True)
-    weights[is_sound] = stacking_weights(np.array(densities), counts)
-    if errors[0] is not None:  # the best density need not have the best mean, and users want both
-        weights[is_sound] = (
-            weights[is_sound] + least_squares_weights(np.array(errors), counts)
-        ) / 2
-    if isinstance(members[0].model.family, Classes):
-        weights[is_sound] *= is_contender(np.array(densities), counts)
-    weights /= weights.sum()
+    sound, weights = [members[k] for k in np.flatnonzero(is_sound).tolist()], np.zeros(len(members))
+    weights[is_sound] = _earned_weights(sound, _scored_rows(rows))
     pool = Pool.weighted(members, weights * (weights >= _LEAST_WEIGHT))
     counted = [report for report, repeats in zip(reports, pool.repeats, strict=True) if repeats]
     lines = [
@@ -105,6 +96,18 @@ def least_squares_weights(errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
     # Once normalized, the best weights of any sum are the best of sum 1. The ridge evens them out.
     system = np.vstack([rows, np.sqrt(_PRIOR_ROWS) * np.eye(size), np.ones(size)])
     weights = nnls(system, np.eye(1, len(system), len(system) - 1)[0])[0]
+    return weights / weights.sum()
+
+
+def _earned_weights(members: Sequence[Member], rows: Batch) -> np.ndarray:
+    """Weigh members by how well they predict rows that are left out."""
+    found, errors = zip(*(_left_out(member, rows) for member in members), strict=True)
+    densities, counts = np.array(found), np.asarray(rows.weight)
+    weights = stacking_weights(densities, counts)
+    if errors[0] is not None:  # the best density need not have the best mean, and users want both
+        weights += least_squares_weights(np.array(errors), counts)
+    if isinstance(members[0].model.family, Classes):
+        weights *= is_contender(densities, counts)
     return weights / weights.sum()
 
 
